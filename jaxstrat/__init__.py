@@ -1,0 +1,60 @@
+"""Causal inference when the units observed are not the units asked about."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jaxstrat.errors import ConvergenceWarning, DataError, ModelError
+
+if TYPE_CHECKING:
+    from jaxstrat import datasets
+    from jaxstrat.custom.model import NumPyroModel
+    from jaxstrat.data.files import read_table
+    from jaxstrat.results.fit import Fit
+    from jaxstrat.results.storage import load
+    from jaxstrat.strata.algebra import Intermediate, Strata, noncompliance, truncation
+    from jaxstrat.strata.model import PrincipalStrata
+    from jaxstrat.strata.outcomes import Bernoulli, Gaussian
+
+__version__ = "0.1.0.dev0"
+
+__all__ = [
+    "Bernoulli",
+    "ConvergenceWarning",
+    "DataError",
+    "Fit",
+    "Gaussian",
+    "Intermediate",
+    "ModelError",
+    "NumPyroModel",
+    "PrincipalStrata",
+    "Strata",
+    "datasets",
+    "load",
+    "noncompliance",
+    "read_table",
+    "truncation",
+]
+
+# Names load on first use, so that `jaxstrat --help` need not wait for JAX and pandas.
+_HOMES = {
+    "custom.model": ["NumPyroModel"],
+    "data.files": ["read_table"],
+    "results.fit": ["Fit"],
+    "results.storage": ["load"],
+    "strata.algebra": ["Intermediate", "Strata", "noncompliance", "truncation"],
+    "strata.model": ["PrincipalStrata"],
+    "strata.outcomes": ["Bernoulli", "Gaussian"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module("jaxstrat.datasets")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"jaxstrat.{home}"), name)
+    raise AttributeError(f"module 'jaxstrat' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

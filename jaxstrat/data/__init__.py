@@ -1,0 +1,1 @@
+"""The only way a table becomes arrays: files, columns, formulas and checks."""

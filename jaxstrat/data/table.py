@@ -1,0 +1,178 @@
+"""Columns of a user's table, read as numbers or refused with the reason."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxstrat.errors import DataError, ModelError, listed, unknown
+
+Binary = str | tuple[str, Hashable]  # a 0/1 column, or a column and the level that means 1
+MAX_LEVELS = 200
+
+
+def as_binary(column: Any, role: str) -> Binary:
+    """Check how a binary column was named. A list, as TOML gives, counts as a tuple."""
+    if isinstance(column, str):
+        return column
+    if isinstance(column, tuple | list) and len(column) == 2 and isinstance(column[0], str):
+        return column[0], column[1]
+    raise ModelError(f"{role} must be a column's name or (column, level), not {column!r}.")
+
+
+def name_of(column: Binary) -> str:
+    return column if isinstance(column, str) else column[0]
+
+
+def describe_rows(labels: pd.Index) -> str:
+    plural = "" if len(labels) == 1 else "s"
+    return f"{len(labels):,} row{plural} ({listed(labels.tolist(), 5)})"
+
+
+class Table:
+    """A read-only view of a data frame. Rows with a count of 0 hold no units and are left out.
+
+    Where a reader takes `where`, other rows are never looked at and come back as 0.
+    """
+
+    def __init__(self, frame: Any, counts: str | None = None) -> None:
+        self._frame = _as_pandas(frame)
+        self.counts = np.ones(len(self._frame))
+        if counts is not None:
+            self.counts = self.numbers(counts)
+            with np.errstate(invalid="ignore"):
+                bad = (self.counts < 0) | (self.counts % 1 != 0)
+            if bad.any():
+                raise DataError(
+                    f"Counts must be whole numbers, 0 or more, but {counts!r} has others in "
+                    f"{describe_rows(self.labels[bad])}. Survey weights are not counts."
+                )
+            self._frame, self.counts = self._frame[self.counts > 0], self.counts[self.counts > 0]
+        if not len(self._frame):
+            raise DataError("The table holds no units.")
+
+    @property
+    def labels(self) -> pd.Index:
+        return self._frame.index
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._frame.columns
+
+    def numbers(self, name: str, where: np.ndarray | None = None) -> np.ndarray:
+        values = self._column(name, where)
+        if not pd.api.types.is_numeric_dtype(values):
+            parsed = pd.to_numeric(values.astype(object), errors="coerce")
+            if parsed.isna().any():
+                bad = values[parsed.isna().to_numpy()]
+                raise DataError(
+                    f"Column {name!r} must hold numbers, but has {listed(bad.unique().tolist(), 3)} "
+                    f"in {describe_rows(bad.index)}. Correct those values; if they are numbers, "
+                    "check the file's decimal mark and thousands separators."
+                )
+            values = parsed
+        return _spread(values.to_numpy(float), where)
+
+    def binary(
+        self, column: Binary, where: np.ndarray | None = None, remedy: str | None = None
+    ) -> np.ndarray:
+        """A column as 0 and 1. Which level means 1 is never guessed."""
+        name = name_of(column)
+        codes, found = pd.factorize(self._column(name, where))
+        levels = found.tolist()
+        if len(levels) > 2:
+            raise DataError(
+                f"Column {name!r} must be binary, but has {len(levels):,} values: {listed(levels)}. "
+                "Recode it, or keep the rows of two levels."
+            )
+        if isinstance(column, str):
+            if not all(level in (0, 1, "0", "1") for level in levels):
+                remedy = remedy or f"write ({name!r}, level) in place of {name!r}"
+                raise DataError(
+                    f"Column {name!r} has the levels {listed(levels)}, and jaxstrat will not guess "
+                    f"which means 1. To name it, {remedy}."
+                )
+            return _spread(np.array(levels, float)[codes], where)
+        if column[1] not in levels:
+            raise DataError(unknown(f"level in column {name!r} called", column[1], levels))
+        return _spread((codes == levels.index(column[1])).astype(float), where)
+
+    def is_categorical(self, name: str) -> bool:
+        """Text is categorical, unless it is mostly numbers that something kept from being read."""
+        values = self._column(name)
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            return True
+        if pd.api.types.infer_dtype(values) not in ("string", "mixed", "mixed-integer"):
+            return False
+        looks_numeric = values.astype(str).str.fullmatch(
+            r"\W{0,3}\d[\d.,'\s]*([eE][-+]?\d+)?\W{0,3}"
+        )
+        return bool(looks_numeric.mean() < 0.5)
+
+    def categories(
+        self, name: str, reference: Hashable = None
+    ) -> tuple[np.ndarray, tuple[str, ...]]:
+        """Codes and their levels. The reference level comes first."""
+        codes, found = pd.factorize(self._column(name), sort=True)
+        levels = found.tolist()
+        if len(levels) > MAX_LEVELS:
+            raise DataError(
+                f"Column {name!r} has {len(levels):,} levels ({listed(levels, 3)}), beyond the "
+                f"limit of {MAX_LEVELS}. If it is an identifier, leave it out of the formula."
+            )
+        spellings = pd.Index([str(level).strip().casefold() for level in levels])
+        if spellings.has_duplicates:
+            raise DataError(
+                f"Column {name!r} has levels that differ only in case or spaces: "
+                f"{listed(found[spellings.duplicated(keep=False)].tolist())}. Spell each one way."
+            )
+        if reference is not None:
+            if reference not in levels:
+                raise DataError(unknown(f"level in column {name!r} called", reference, levels))
+            first = levels.index(reference)
+            codes = np.where(codes == first, 0, codes + (codes < first))
+            levels.insert(0, levels.pop(first))
+        return codes.astype(float), tuple(str(level) for level in levels)
+
+    def _column(self, name: str, where: np.ndarray | None = None) -> pd.Series:
+        if name not in self:
+            raise DataError(unknown("column", name, self._frame.columns))
+        values = self._frame[name]
+        if values.ndim > 1:
+            raise DataError(f"The table has {values.shape[1]} columns named {name!r}. Keep one.")
+        if values.dtype.kind in "mMc":
+            raise DataError(f"Column {name!r} has type {values.dtype}. Convert it to numbers.")
+        values = values if where is None else values[where]
+        missing = values.isna().to_numpy()
+        if missing.any():
+            raise DataError(
+                f"Column {name!r} is missing in {describe_rows(values.index[missing])}. Fill the "
+                "values in, drop those rows yourself if they are missing completely at random, "
+                "or leave the column out of the model. An outcome that does not exist for some "
+                "units needs `truncation` or `defined_if`."
+            )
+        return values
+
+
+def _as_pandas(frame: Any) -> pd.DataFrame:
+    if isinstance(frame, pd.DataFrame):
+        return frame
+    if hasattr(frame, "to_pandas"):
+        return frame.to_pandas()
+    if isinstance(frame, Mapping):
+        try:
+            return pd.DataFrame(frame)
+        except ValueError as error:
+            raise DataError(f"The columns do not make a table: {error}.") from error
+    raise DataError(
+        f"Expected a pandas, Polars or Arrow table or a dict of columns, not {type(frame).__name__}. "
+        "jaxstrat.read_table reads files."
+    )
+
+
+def _spread(values: np.ndarray, where: np.ndarray | None) -> np.ndarray:
+    if where is None:
+        return values
+    full = np.zeros(len(where))
+    full[where] = values
+    return full

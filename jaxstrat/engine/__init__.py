@@ -1,0 +1,1 @@
+"""The estimator protocol and its one driver: compilation, batches, devices and progress."""

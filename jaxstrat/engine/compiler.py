@@ -1,0 +1,146 @@
+"""Compile stages ahead of time, in parallel, and only once."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+from jax.sharding import SingleDeviceSharding
+
+from jaxstrat.engine import cache
+from jaxstrat_kernels.control import select
+from jaxstrat_kernels.stage import Stage, State
+
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # The driver gives each core its own lanes. XLA's threads would only contend with them.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+_REMEMBERED = 64  # compiled stages
+
+_lock = threading.Lock()
+_compiled: OrderedDict[Hashable, "Functions"] = OrderedDict()
+
+
+class Shape(NamedTuple):
+    members: int
+    devices: tuple[Any, ...]  # one for each thread that may share the lanes
+
+
+class Function:
+    """A function whose compilation may still be under way."""
+
+    def __init__(self, future: Future[Any], returns: Any) -> None:
+        self.future, self.returns = future, returns
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.future.result()(*arguments)
+
+
+class Functions(NamedTuple):
+    init: Function
+    work: tuple[Function, ...]  # one for each share of the lanes
+    advance: Function
+    finish: Function
+
+
+@contextmanager
+def kernel_settings() -> Iterator[None]:
+    """Float64 totals, and no TF32 on a GPU. Both settings are local to the thread."""
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        yield
+
+
+def signature(tree: Any) -> Hashable:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple((leaf.shape, leaf.dtype.name) for leaf in leaves)
+
+
+def compile_program(
+    stages: Sequence[Stage], inputs: tuple[Any, Any], shape: Shape, storable: bool
+) -> list[Functions]:
+    """Trace the stages in turn. They compile in the background while the first ones run."""
+    compiled, earlier = [], None
+    pool = ThreadPoolExecutor(thread_name_prefix="jaxstrat-compile")
+    with _lock:
+        for stage in stages:
+            identity = (stage, shape, signature((inputs, earlier)))
+            if identity not in _compiled:
+                builder = _Builder(pool, repr(stage) if storable else None, shape)
+                _compiled[identity] = builder.stage(stage, *inputs, earlier)
+            _compiled.move_to_end(identity)
+            compiled.append(_compiled[identity])
+            earlier = compiled[-1].finish.returns
+        while len(_compiled) > _REMEMBERED:
+            _compiled.popitem(last=False)
+    pool.shutdown(wait=False)
+    return compiled
+
+
+class _Builder(NamedTuple):
+    pool: ThreadPoolExecutor
+    description: str | None  # None keeps the code off the disk
+    shape: Shape
+
+    def stage(self, stage: Stage, key: Any, data: Any, earlier: Any) -> Functions:
+        def advance(state: State, worked: Any, data: Any) -> State:
+            moved = stage.advance(state, worked, data)
+            # A finished member is frozen, so its answer never depends on its batch.
+            return select(state.done, state, moved) if self.shape.members > 1 else moved
+
+        home = self.shape.devices[0]
+        init = self.function(stage.init, home, key, data, earlier)
+        state = init.returns
+        count = len(jax.tree.leaves(state.lanes)[0])
+        shares = max(k for k in range(1, len(self.shape.devices) + 1) if count % k == 0)
+        own = _resize(state.lanes, 1 / shares)
+        devices = self.shape.devices[:shares]
+        work = {d: self.function(stage.work, d, own, state.shared, data) for d in set(devices)}
+        worked = _resize(work[home].returns, shares)
+        return Functions(
+            init,
+            tuple(work[device] for device in devices),
+            self.function(advance, home, state, worked, data, donate=(0,)),
+            self.function(stage.finish, home, state, data),
+        )
+
+    def function(
+        self,
+        function: Callable[..., Any],
+        device: Any,
+        *arguments: Any,
+        donate: tuple[int, ...] = (),
+    ) -> Function:
+        path = None
+        if self.description is not None:
+            facts = (self.description, function.__name__, self.shape.members, signature(arguments))
+            path = cache.path_for(repr((facts, _CPU_OPTIONS)), device)
+        if path is not None and (stored := cache.load(path, device)) is not None:
+            ready: Future[Any] = Future()
+            ready.set_result(stored)
+            return Function(ready, stored.out_info)
+
+        sharding = SingleDeviceSharding(device)
+        specs = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), arguments
+        )
+        batched = jax.vmap(function) if self.shape.members > 1 else function
+        lowered = jax.jit(batched, donate_argnums=donate, out_shardings=sharding).lower(*specs)
+
+        def build() -> Any:
+            with kernel_settings():
+                executable = lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
+            if path is not None:
+                cache.store(path, executable)
+            return executable
+
+        return Function(self.pool.submit(build), lowered.out_info)
+
+
+def _resize(lanes: Any, factor: float) -> Any:
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((round(x.shape[0] * factor), *x.shape[1:]), x.dtype), lanes
+    )

@@ -1,0 +1,131 @@
+"""What every estimator is, and the `fit` and `fit_many` that all of them share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from jaxstrat.data.checks import Refuse, raising
+from jaxstrat.data.sample import Sample, Schema
+from jaxstrat.data.table import Table
+from jaxstrat.engine import driver
+from jaxstrat.errors import DataError, ModelError, require_whole
+from jaxstrat.results.fit import Fit
+from jaxstrat_kernels.inference.diagnostics import SUPERCHAINS
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard a sampler tries. Other methods ignore it."""
+
+    ess: int = 1000
+    chains: int = SUPERCHAINS
+    max_draws: int | None = None
+
+    def __post_init__(self) -> None:
+        require_whole("ess", self.ess, 10, 1_000_000)
+        require_whole("chains", self.chains, 2, 65_536)
+        if self.chains > SUPERCHAINS and self.chains % SUPERCHAINS:
+            raise ModelError(f"Beyond {SUPERCHAINS}, chains must be a multiple of {SUPERCHAINS}.")
+        if self.max_draws is not None:
+            require_whole("max_draws", self.max_draws, 1, 10**9)
+
+    @property
+    def budget(self) -> int:
+        """Draws after warm-up, over all chains."""
+        return self.max_draws or max(100 * self.ess, 100_000, 1000 * self.chains)
+
+
+class Plan(Protocol):
+    """An estimator lowered for one schema."""
+
+    @property
+    def program(self) -> driver.Program:
+        """The stages to run."""
+
+    def arrays(self, columns: Mapping[str, Any], weight: Any, refuse: Refuse) -> Any:
+        """Check the columns and build the stages' data, from NumPy or traced arrays alike."""
+
+    def result(self, raw: Any, data: Any, sample: Sample) -> Fit:
+        """Name and describe what the last stage returned."""
+
+
+class Estimator(ABC):
+    """A frozen set of settings that can be fitted to any number of tables."""
+
+    @abstractmethod
+    def read(self, table: Table) -> Sample:
+        """Take the columns that the settings name."""
+
+    @abstractmethod
+    def lower(self, schema: Schema, effort: Effort) -> Plan:
+        """Fix everything that does not depend on the values in the table."""
+
+    def fit(
+        self,
+        table: Any,
+        *,
+        seed: int = 0,
+        counts: str | None = None,
+        ess: int = Effort.ess,
+        chains: int = Effort.chains,
+        max_draws: int | None = None,
+        progress: bool = True,
+    ) -> Fit:
+        """Fit one table.
+
+        `counts` names a column of frequencies. A sampler runs `chains` chains until everything
+        it reports has an effective sample size of `ess` and an R-hat of at most 1.01, or until
+        it has made `max_draws` draws in all (by default 100 times `ess`, and at least 100,000).
+        """
+        return self._fit([table], seed, counts, Effort(ess, chains, max_draws), progress)[0]
+
+    def fit_many(
+        self,
+        tables: Iterable[Any],
+        *,
+        seed: int = 0,
+        counts: str | None = None,
+        ess: int = Effort.ess,
+        chains: int = Effort.chains,
+        max_draws: int | None = None,
+        progress: bool = True,
+    ) -> list[Fit]:
+        """Fit several tables in one batch. Each uses the random numbers that `fit` would."""
+        if hasattr(tables, "columns") or isinstance(tables, Mapping):
+            raise DataError("fit_many takes a list of tables. For one table, use fit.")
+        return self._fit(list(tables), seed, counts, Effort(ess, chains, max_draws), progress)
+
+    def _fit(
+        self, tables: list[Any], seed: int, counts: str | None, effort: Effort, progress: bool
+    ) -> list[Fit]:
+        seed = require_whole("seed", seed, 0, 2**128)
+        key = np.random.SeedSequence(seed).generate_state(2)
+        plans: dict[Schema, Plan] = {}
+        members = []
+        for number, table in enumerate(tables):
+            try:
+                sample = self.read(Table(table, counts))
+                if sample.schema not in plans:
+                    plans[sample.schema] = self.lower(sample.schema, effort)
+                plan = plans[sample.schema]
+                members.append((plan, checked_arrays(plan, sample), sample))
+            except DataError as error:
+                if len(tables) == 1:
+                    raise
+                raise DataError(f"In tables[{number}]: {error}") from None
+        raws = driver.run(
+            [driver.Job(plan.program, key, data) for plan, data, _ in members], progress
+        )
+        return [
+            replace(plan.result(raw, data, sample), seed=seed)
+            for raw, (plan, data, sample) in zip(raws, members, strict=True)
+        ]
+
+
+def checked_arrays(plan: Plan, sample: Sample) -> Any:
+    # The checks name every NaN and infinity that matters; NumPy's warnings would name none.
+    with np.errstate(all="ignore"):
+        return plan.arrays(sample.columns, sample.weight, raising(sample))

@@ -1,0 +1,1 @@
+"""The one kind of result: tables, draws, plots and files."""

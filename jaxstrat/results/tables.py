@@ -1,0 +1,155 @@
+"""From what the kernels return to the tables and verdicts of a `Fit`."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxstrat_kernels.inference.maximum import Maximum
+from jaxstrat_kernels.inference.modes import Modes
+from jaxstrat_kernels.inference.record import R_HAT_LIMIT
+from jaxstrat_kernels.inference.sampler import Posterior
+from jaxstrat_kernels.status import Status
+
+_Z = 1.959963984540054
+_RIVAL_WEIGHT = 0.01
+_RIVAL_LOGLIK = 3.0
+
+_ADVICE = {
+    Status.NOT_CONVERGED: "The search did not settle on a maximum.",
+    Status.BOUNDARY: (
+        "The likelihood is highest on a boundary: a covariate separates a binary response, a "
+        "share or a probability is 0 or 1, or an assumed ordering binds."
+    ),
+    Status.NOT_IDENTIFIED: (
+        "The likelihood is flat in some direction, so the data do not identify this model, and "
+        "the estimates are one of many that fit equally well."
+    ),
+    Status.COLLAPSED_SCALE: "A scale collapses onto a few outcomes, where the likelihood has no bound.",
+    Status.NOT_FINITE: "The density is not finite at any start.",
+}
+
+
+class Names(NamedTuple):
+    """What to call a target's reported quantities."""
+
+    reported: Sequence[str]
+    estimands: Sequence[str]
+    parameters: Sequence[str]
+
+
+def tabulate(raw: Maximum | Posterior, names: Names, ess: int) -> dict[str, Any]:
+    """The fields of a `Fit` that do not depend on the estimator."""
+    if isinstance(raw, Maximum):
+        table, fields = _from_maximum(raw, names)
+    else:
+        table, fields = _from_posterior(raw, names, ess)
+    return fields | {
+        "_summary": table.loc[list(names.estimands)].rename_axis("estimand"),
+        "_parameters": table.loc[list(names.parameters)].rename_axis("parameter"),
+    }
+
+
+def _status_text(code: Any) -> str:
+    return Status(int(code)).name.lower().replace("_", " ")
+
+
+def _modes_table(modes: Modes, names: Names, **columns: np.ndarray) -> pd.DataFrame:
+    reported = dict(zip(names.reported, modes.report.T, strict=False))
+    table = {"loglik": modes.loglik, **columns, "status": list(map(_status_text, modes.status))}
+    table |= {name: reported[name] for name in names.estimands if name in reported}
+    return pd.DataFrame(table)[np.isfinite(modes.log_density)].rename_axis("mode")
+
+
+def _from_maximum(raw: Maximum, names: Names) -> tuple[pd.DataFrame, dict[str, Any]]:
+    modes, chosen = raw.modes, int(raw.chosen)
+    estimate, status = modes.report[chosen], Status(int(modes.status[chosen]))
+    columns = {
+        "estimate": estimate,
+        "se": raw.se,
+        "lower": estimate - _Z * raw.se,
+        "upper": estimate + _Z * raw.se,
+        "status": _status_text(status),
+    }
+    lead = modes.loglik[chosen] - np.delete(modes.loglik, chosen)
+    other_status = np.delete(modes.status, chosen)
+    warnings, failure = [], None
+    if status != Status.OK:
+        failure = (
+            f"{_ADVICE[status]} There are no standard errors. Simplify the model or use a sampler."
+        )
+    elif np.any((other_status == Status.OK) & (lead < _RIVAL_LOGLIK)):
+        warnings.append(
+            f"Another maximum is within {_RIVAL_LOGLIK:g} of this one in log likelihood, and the "
+            "standard errors ignore it. See `modes`; a sampler weighs them all."
+        )
+    if status == Status.OK and np.any((other_status != Status.COLLAPSED_SCALE) & (lead < -1e-3)):
+        warnings.append(
+            "This is the highest regular maximum, but the likelihood is higher at an irregular "
+            "point. See `modes`."
+        )
+    return pd.DataFrame(columns, index=list(names.reported)), {
+        "loglik": float(modes.loglik[chosen]),
+        "failure": failure,
+        "warnings": tuple(warnings),
+        "_modes": _modes_table(modes, names, reported=np.arange(len(modes.status)) == chosen),
+    }
+
+
+def _from_posterior(raw: Posterior, names: Names, ess: int) -> tuple[pd.DataFrame, dict[str, Any]]:
+    record = raw.record
+    draws = np.ascontiguousarray(record.draws[: record.kept].T)  # (quantity, chain, draw)
+    pooled = np.sort(draws.reshape(len(draws), -1))
+    failure = _sampler_failure(raw, names, ess, pooled)
+    ranks = np.arange(pooled.shape[1])
+    lower, median, upper = np.transpose(
+        [np.interp(np.array([0.025, 0.5, 0.975]) * ranks[-1], ranks, row) for row in pooled]
+    )
+    columns = {
+        "estimate": pooled.mean(1),
+        "se": pooled.std(1, ddof=1),
+        "lower": lower,
+        "upper": upper,
+        "median": median,
+        "r_hat": record.r_hat.astype(float),
+        "ess": record.ess.astype(float),
+        "status": _status_text(Status.NOT_CONVERGED if failure else Status.OK),
+    }
+    warnings = []
+    if (rivals := np.sum(raw.weights > _RIVAL_WEIGHT)) > 1:
+        warnings.append(
+            f"The posterior has {rivals} modes that matter, so a mean and an interval may describe "
+            "it poorly. See `modes` and `plot()`."
+        )
+    if (rate := record.divergences / record.visits.sum()) > 0.002:
+        warnings.append(
+            f"{rate:.1%} of the trajectories diverged, so the chains may miss a narrow part of "
+            "the posterior. Compare another method, or use firmer priors."
+        )
+    modes = _modes_table(raw.modes, names, weight=raw.weights)
+    modes = modes.sort_values("weight", ascending=False, ignore_index=True).rename_axis("mode")
+    return pd.DataFrame(columns, index=list(names.reported)), {
+        "loglik": float(raw.modes.loglik[np.argmax(raw.weights)]),
+        "failure": failure,
+        "warnings": tuple(warnings),
+        "_modes": modes,
+        "_draws": dict(zip(names.reported, draws, strict=True)),
+    }
+
+
+def _sampler_failure(raw: Posterior, names: Names, ess: int, draws: np.ndarray) -> str | None:
+    record = raw.record
+    if not np.isfinite(raw.modes.log_density).any():
+        return f"{_ADVICE[Status.NOT_FINITE]} Check that the data lie within the model's support."
+    if not (finite := np.isfinite(draws).all(1)).all():
+        return f"Some draws of {names.reported[np.argmin(finite)]} are not finite."
+    if raw.precise:
+        return None
+    worst, least = np.nanargmax(record.r_hat), np.nanargmin(record.ess)
+    return (
+        f"The budget of {record.visits.sum():,} draws ended with an R-hat of "
+        f"{record.r_hat[worst]:.3f} for {names.reported[worst]} (at most {R_HAT_LIMIT} is needed) "
+        f"and an ESS of {record.ess[least]:,.0f} for {names.reported[least]} ({ess:,} was asked "
+        "for). Raise `max_draws`, or add assumptions or priors that identify the model better."
+    )

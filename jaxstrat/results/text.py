@@ -1,0 +1,55 @@
+"""A fit as plain text: any trouble, then the table, then the assumptions."""
+
+import math
+import textwrap
+
+import pandas as pd
+
+from jaxstrat.results.fit import Fit
+
+_WIDTH = 96
+
+
+def render(fit: Fit) -> str:
+    trouble = [f"NOT CONVERGED: {fit.failure}"] if fit.failure else []
+    trouble += [f"Warning: {warning}" for warning in fit.warnings]
+    used = f"{fit.rows:,} rows" + (f" holding {fit.units:,} units" if fit.units != fit.rows else "")
+    if fit._draws:
+        chains, length = next(iter(fit._draws.values())).shape
+        how = f"{chains:,} chains of {length:,} draws, seed {fit.seed}"
+    else:
+        how = f"log likelihood {fit.loglik:.3f}"
+    paragraphs = [
+        *(textwrap.fill(line, _WIDTH, subsequent_indent="  ") for line in trouble),
+        f"{fit.title}\n{used}; method {fit.method}; {how}",
+        _table(fit.summary()),
+    ]
+    if fit.assumptions:
+        bullets = (
+            textwrap.fill(f"- {line}", _WIDTH, subsequent_indent="  ") for line in fit.assumptions
+        )
+        paragraphs.append("\n".join(["Assumptions", *bullets]))
+    return "\n\n".join(paragraphs)
+
+
+def _table(summary: pd.DataFrame) -> str:
+    shown = pd.DataFrame(index=summary.index.rename(None))
+    decimals = [_decimals(*row) for row in summary[["se", "estimate"]].to_numpy()]
+    for column in ("estimate", "se", "lower", "upper"):
+        shown[column] = [_number(x, d) for x, d in zip(summary[column], decimals, strict=True)]
+    if "ess" in summary:
+        shown["r_hat"] = [_number(value, 3) for value in summary["r_hat"]]
+        shown["ess"] = [_number(value, 0) for value in summary["ess"]]
+    if (summary["status"] != "ok").any():
+        shown["status"] = summary["status"]
+    return shown.to_string()
+
+
+def _decimals(se: float, estimate: float) -> int:
+    """Enough for three digits of the standard error, or failing that four of the estimate."""
+    size = se if se > 0 else abs(estimate) / 10
+    return min(max(0, 2 - math.floor(math.log10(size))), 15) if 0 < size < math.inf else 0
+
+
+def _number(value: float, decimals: int) -> str:
+    return "-" if math.isnan(value) else f"{value:.{decimals}f}"

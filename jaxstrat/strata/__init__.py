@@ -1,0 +1,1 @@
+"""Principal stratification: who is who, and the mixture model over them."""

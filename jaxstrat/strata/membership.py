@@ -1,0 +1,71 @@
+"""The shape of the membership model: its nodes, their names and their default priors."""
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxstrat.errors import ModelError, listed
+from jaxstrat.strata.algebra import Strata
+from jaxstrat_kernels.links import Logit
+from jaxstrat_kernels.strata.membership import MultinomialLogit, SequentialProbit
+
+
+class Membership(NamedTuple):
+    kernel: SequentialProbit | MultinomialLogit
+    node_names: list[str]
+    sides: (
+        np.ndarray
+    )  # (stratum, node): each node is log odds or a probit of its 1s against its -1s
+    intercept_means: list[float]
+    stretch: float  # the size of an index, relative to a probit's
+    description: str
+
+
+def membership_model(strata: Strata, link: str, sequence: Sequence[Any] | None) -> Membership:
+    """`sequence` orders the strata, and a nested list in it is a branch.
+
+    Probits split each item from those after it. A logit's reference is the last stratum.
+    """
+    sequence = strata.names if sequence is None else sequence
+    order = _leaves(sequence)
+    if sorted(map(strata.number, order)) != list(range(len(strata.names))):
+        raise ModelError(f"`sequence` must hold each of {listed(strata.names, 64)} once.")
+    if link == "logit":
+        if list(sequence) != order:
+            raise ModelError('A nested `sequence` needs link="probit".')
+        splits = [([name], order[-1:]) for name in order[:-1]]
+    else:
+        splits = list(_splits(sequence))
+    sides = np.array([[(name in a) - (name in b) for a, b in splits] for name in strata.names])
+    names = [" + ".join(left) for left, _ in splits]
+    if link == "logit":
+        kernel = MultinomialLogit(_as_tuples(np.maximum(sides, 0)))
+        description = f"a multinomial logit against {order[-1]}"
+        return Membership(kernel, names, sides, [0.0] * len(splits), Logit.stretch, description)
+    # With unit variance, these means make every stratum's expected share the same.
+    means = [math.sqrt(2) * NormalDist().inv_cdf(len(a) / len(a + b)) for a, b in splits]
+    steps = "; ".join(f"{' + '.join(a)} against {' + '.join(b)}" for a, b in splits)
+    description = f"sequential probits ({steps})"
+    return Membership(SequentialProbit(_as_tuples(sides)), names, sides, means, 1.0, description)
+
+
+def _leaves(tree: Any) -> list[str]:
+    if not isinstance(tree, list | tuple) or not tree:
+        return [tree]
+    return [leaf for branch in tree for leaf in _leaves(branch)]
+
+
+def _splits(tree: Any) -> Iterator[tuple[list[str], list[str]]]:
+    if isinstance(tree, str):
+        return
+    for number, branch in enumerate(tree):
+        if rest := tree[number + 1 :]:
+            yield _leaves(branch), _leaves(rest)
+        yield from _splits(branch)
+
+
+def _as_tuples(matrix: np.ndarray) -> tuple[tuple[int, ...], ...]:
+    return tuple(map(tuple, matrix.tolist()))

@@ -1,0 +1,50 @@
+"""Each unit's probabilities of membership, worked out only when they are asked for."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxstrat.engine.compiler import kernel_settings
+from jaxstrat.strata.layout import Layout
+from jaxstrat_kernels.blocks import Blocks
+from jaxstrat_kernels.strata.estimands import unit_probabilities
+from jaxstrat_kernels.strata.model import Data, Model
+
+_DRAWS = 1000
+
+_unit_probabilities = jax.jit(unit_probabilities, static_argnums=0)
+
+
+def standardised_draws(layout: Layout, fields: Mapping[str, Any], data: Data) -> np.ndarray:
+    """Evenly spaced draws, or the one estimate, back on the kernels' scale."""
+    if draws := fields.get("_draws"):
+        total = next(iter(draws.values())).size
+        chosen = np.arange(_DRAWS) * total // _DRAWS
+        values = np.array([draws[name].ravel()[chosen] for name in layout.parameter_names]).T
+    else:
+        values = np.array([fields["_parameters"]["estimate"]])
+    first = layout.model.first_scale
+    with np.errstate(divide="ignore"):
+        affine = np.hstack([values[:, :first], np.log(values[:, first:])])
+    return (affine - data.units.shift) @ np.linalg.inv(data.units.matrix).T
+
+
+def membership_table(
+    model: Model,
+    vectors: np.ndarray,
+    blocks: Blocks,
+    row_of: np.ndarray,
+    labels: pd.Index,
+    strata: Sequence[str],
+) -> pd.DataFrame:
+    with kernel_settings():
+        parts = [
+            np.asarray(
+                _unit_probabilities(model, vectors, jax.tree.map(lambda x, k=k: x[k], blocks.rows))
+            )
+            for k in range(blocks.used)
+        ]
+    return pd.DataFrame(np.hstack(parts).T[row_of], labels, list(strata))

@@ -1,0 +1,1 @@
+"""Mode search, maximum likelihood and MCMC for any differentiable target."""

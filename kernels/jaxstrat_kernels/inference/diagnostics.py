@@ -1,0 +1,75 @@
+"""R-hat and bulk ESS (Vehtari and others 2021) for a buffer that is only partly filled."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy.special import ndtr
+
+SUPERCHAINS = 8  # beyond this many chains, R-hat is nested
+_SUBSAMPLE = 512
+_KNOTS = np.linspace(-2.5, 2.5, 11)
+
+
+def diagnose(draws: Array, filled: Array) -> tuple[Array, Array]:
+    """R-hat and ESS of each quantity in `draws[:filled]`, shaped (draw, chain, quantity).
+
+    Both are NaN for a constant.
+    """
+    longest, length = len(draws) // 2, filled // 2
+    halves = jnp.hstack([draws[:longest], lax.dynamic_slice_in_dim(draws, length, longest)])
+    present = (jnp.arange(longest) < length)[:, None, None]
+    scores = jnp.where(present, _normal_scores(halves, length), 0)
+    count = length.astype(scores.dtype)
+
+    mean, square, size = (x.sum(0) / count for x in (scores, scores**2, jnp.abs(scores)))
+    within = (square - mean**2) * count / (count - 1)
+    folded_within = (square - size**2) * count / (count - 1)
+    r_hat = jnp.fmax(_r_hat(mean, within, count), _r_hat(size, folded_within, count))
+    ess = _ess(jnp.where(present, scores - mean, 0), mean, within.mean(0), count)
+    constant = jnp.all((halves == draws[0, 0]) | ~present, (0, 1))
+    return jnp.where(constant, jnp.nan, r_hat), jnp.where(constant, jnp.nan, ess)
+
+
+def _normal_scores(draws: Array, length: Array) -> Array:
+    """Rank normalisation, interpolated between a few quantiles, since XLA sorts slowly."""
+    number = jnp.arange(_SUBSAMPLE)
+    offsets = (draws - draws[0, 0]).astype(jnp.float32)
+    subsample = offsets[number * length // _SUBSAMPLE, number % draws.shape[1]]
+    quantiles = jnp.sort(subsample, 0)[(ndtr(_KNOTS) * _SUBSAMPLE).astype(int)]
+    slopes = 1 / jnp.maximum(jnp.diff(quantiles, axis=0), 1e-35)
+    passed = sum(
+        jnp.clip((offsets - quantiles[knot]) * slopes[knot], 0, 1) for knot in range(len(slopes))
+    )
+    return float(_KNOTS[0]) + float(_KNOTS[1] - _KNOTS[0]) * jnp.asarray(passed)
+
+
+def _r_hat(mean: Array, variance: Array, length: Array) -> Array:
+    """Split R-hat for a few chains; for many, the nested R-hat of Margossian and others (2024)."""
+    if len(mean) <= 2 * SUPERCHAINS:
+        return jnp.sqrt(1 - 1 / length + mean.var(0, ddof=1) / variance.mean(0))
+    # Chain c belongs to superchain c % SUPERCHAINS, and so do both of its halves.
+    nested = mean.reshape(-1, SUPERCHAINS, mean.shape[-1])
+    within = nested.var(0, ddof=1).mean(0) + variance.mean(0)
+    return jnp.sqrt(1 + nested.mean(0).var(0, ddof=1) / within)
+
+
+def _ess(centred: Array, mean: Array, within: Array, length: Array) -> Array:
+    """Geyer's initial monotone sequence. Chains that mix well need only a few lags."""
+    longest, chains, _ = centred.shape
+    total = length * chains
+    pooled = within * (length - 1) / length + mean.var(0, ddof=1)
+    padded = jnp.concatenate([centred, jnp.zeros_like(centred)])
+
+    def add_pair(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        lag, previous, running = carry
+        even, odd = (lax.dynamic_slice_in_dim(padded, lag + k, longest) for k in (0, 1))
+        covariance = jnp.sum(centred * (even + odd), (0, 1)) / total
+        pair = jnp.clip(jnp.nan_to_num(2 - (2 * within - covariance) / pooled), 0, previous)
+        return lag + 2, pair, running + pair
+
+    *_, running = lax.while_loop(
+        lambda carry: (carry[0] < length - 2) & jnp.any(carry[1] > 0),
+        add_pair,
+        (jnp.array(0), jnp.full_like(within, 2), jnp.zeros_like(within)),
+    )
+    return total / jnp.maximum(2 * running - 1, 1 / jnp.log10(total))

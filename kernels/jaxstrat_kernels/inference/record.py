@@ -1,0 +1,71 @@
+"""Kept draws in a buffer of fixed size, and the rule that says when there are enough."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxstrat_kernels.control import when
+from jaxstrat_kernels.inference.diagnostics import diagnose
+from jaxstrat_kernels.inference.tuning import Trace
+
+R_HAT_LIMIT = 1.01
+
+
+class Record(NamedTuple):
+    draws: Array  # (draw, chain, quantity)
+    iterations: Array  # of each chain since warm-up
+    thinning: Array
+    next_check: Array  # the iteration at which to diagnose again
+    visits: Array  # to each mode of the atlas
+    divergences: Array
+    r_hat: Array
+    ess: Array
+
+    @property
+    def kept(self) -> Array:
+        return (self.iterations + self.thinning - 1) // self.thinning
+
+    def shortfall(self, ess: float) -> Array:
+        """By what factor the run must grow: at most 1 once it is precise enough."""
+        # R-hat's excess over 1 falls in proportion to the length. Constants are NaN, and exempt.
+        factors = jnp.fmax(ess / self.ess, (self.r_hat - 1) / (R_HAT_LIMIT - 1))
+        return jnp.max(jnp.where(jnp.isnan(factors), 0, factors))
+
+
+def empty(draws: Array, modes: int, first_check: int) -> Record:
+    zero, unknown = jnp.array(0), jnp.zeros(draws.shape[-1], jnp.float32)
+    visits = jnp.zeros(modes, int)
+    return Record(draws, zero, zero + 1, zero + first_check, visits, zero, unknown, unknown)
+
+
+def extend(record: Record, trace: Trace, ess: float, last: Array) -> Record:
+    """Store a chunk, and diagnose the run if it may be long enough, is full or is at its `last`."""
+    iteration = record.iterations + jnp.arange(trace.mode.shape[1])
+    slot = jnp.where(iteration % record.thinning, len(record.draws), iteration // record.thinning)
+    modes = jnp.arange(len(record.visits))
+    record = record._replace(
+        draws=record.draws.at[slot].set(trace.report.swapaxes(0, 1), mode="drop"),
+        iterations=iteration[-1] + 1,
+        visits=record.visits + jnp.sum(trace.mode.reshape(-1, 1) == modes, 0),
+        divergences=record.divergences + trace.diverged.sum(),
+    )
+
+    def check(_: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        r_hat, reached = diagnose(record.draws, record.kept)
+        growth = jnp.clip(1.04 * record._replace(r_hat=r_hat, ess=reached).shortfall(ess), 1.1, 3)
+        return r_hat, reached, (growth * record.iterations).astype(int)
+
+    due = (record.iterations >= record.next_check) | is_full(record) | last
+    r_hat, reached, next_check = when(due, check, (record.r_hat, record.ess, record.next_check))
+    return record._replace(r_hat=r_hat, ess=reached, next_check=next_check)
+
+
+def is_full(record: Record) -> Array:
+    return record.iterations >= len(record.draws) * record.thinning
+
+
+def thin(record: Record) -> Record:
+    """Make room by dropping every second draw."""
+    draws = record.draws.at[: len(record.draws) // 2].set(record.draws[::2])
+    return record._replace(draws=draws, thinning=2 * record.thinning)

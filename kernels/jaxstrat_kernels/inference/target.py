@@ -1,0 +1,24 @@
+"""What a model must offer to be maximised or sampled."""
+
+from typing import Any, Protocol
+
+from jax import Array
+
+
+class Target(Protocol):
+    """A hashable description of a log density over unconstrained vectors."""
+
+    def starts(self, key: Array, data: Any) -> tuple[Array, Array]:
+        """Starting positions, and a square root of a rough covariance."""
+
+    def log_density(self, position: Array, data: Any) -> tuple[Array, Array]:
+        """The value and the gradient."""
+
+    def loglik(self, position: Array, log_density: Array, data: Any) -> Array:
+        """The log likelihood to show for a mode whose log density is known."""
+
+    def report(self, position: Array, data: Any, key: Array | None = None) -> Array:
+        """The quantities of interest. Those that need random draws come last, given a key."""
+
+    def trouble(self, position: Array, flat: Array, data: Any) -> Array:
+        """A `Status` for faults that only the model can name, given whether the optimum is flat."""

@@ -1,0 +1,50 @@
+"""The seam between an estimator and the driver that runs it."""
+
+from typing import Any, NamedTuple, Protocol
+
+import jax
+from jax import Array
+
+
+class State(NamedTuple):
+    """One data set's position in a stage."""
+
+    lanes: Any  # chains or starts, on the leading axis
+    shared: Any  # what every lane reads
+    record: Any  # what only `advance` and `finish` touch
+    done: Array
+    progress: Array  # from 0 to 1
+
+
+class Stage(Protocol):
+    """Pure functions for one data set. An estimator lowers to a short sequence of stages.
+
+    A chunk is `advance(state, work(state.lanes, state.shared, data), data)`. `work` is the part
+    in which lanes never meet, so the driver may spread it over cores and devices.
+    """
+
+    @property
+    def label(self) -> str:
+        """What the progress bar calls this stage."""
+
+    def init(self, key: Array, data: Any, earlier: Any) -> State:
+        """Start from the result of the stage before, which is None for the first."""
+
+    def work(self, lanes: Any, shared: Any, data: Any) -> Any:
+        """Do one bounded chunk of work. Everything returned has the lanes on its leading axis."""
+
+    def advance(self, state: State, worked: Any, data: Any) -> State:
+        """Pool what the lanes did, and set `done`."""
+
+    def finish(self, state: State, data: Any) -> Any:
+        """The stage's result."""
+
+
+def stream(key: Array, first: Array | int, second: Array | int) -> Array:
+    """The random key that two counters select, from the two raw words of `key`.
+
+    Threefry is a block cipher, so neighbouring keys give unrelated streams. Adding to the words
+    spares the compiler a copy of the cipher for each `fold_in`.
+    """
+    offset = jax.numpy.array([first, second]).astype(key.dtype)
+    return jax.random.wrap_key_data(key + offset, impl="threefry2x32")

@@ -1,0 +1,1 @@
+"""The principal-strata mixture: its density, estimands and Gibbs sweep."""

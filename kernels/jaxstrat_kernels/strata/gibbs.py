@@ -1,0 +1,167 @@
+"""One sweep of data augmentation: strata, latent variables, then the conjugate blocks."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxstrat_kernels.blocks import sum_blocks
+from jaxstrat_kernels.links import Probit
+from jaxstrat_kernels.strata.likelihood import by_stratum, draw_slots, in_row_precision, mixture
+from jaxstrat_kernels.strata.model import Data, Model, Rows
+from jaxstrat_kernels.strata.prior import VARIANCE_RATE, default_terms, is_inside, log_prior
+
+
+class Regressions(NamedTuple):
+    """Sufficient statistics of several normal regressions, about their current coefficients."""
+
+    gram: Array  # (regression, pair of terms): the lower triangle
+    score: Array  # (regression, term): terms times residuals
+    squares: Array  # (regression,): squared residuals
+
+
+def sweep(model: Model, key: Array, vector: Array, data: Data) -> Array:
+    """Update every conjugate block. Each row must be one unit."""
+    keys = jax.random.split(key, 4)
+    nodes, cells = _augment(model, keys[0], vector, data)
+    noise = jax.random.normal(keys[1], (model.first_scale,), jnp.float32)
+    thresholds = jnp.log(jax.random.uniform(keys[2], (3,), jnp.float32))
+    first = model.first_coefficient
+
+    def update(vector: Array, start: int, values: Array, threshold: Array) -> Array:
+        proposal = lax.dynamic_update_slice(vector, values, (start,))
+        return _obey_user(model, threshold, vector, proposal, data)
+
+    if model.membership.conjugate:
+        values = _draw_membership(model, noise[:first], vector, nodes, data)
+        vector = update(vector, 0, values, thresholds[0])
+    if model.scales:
+        values = _draw_log_scales(model, keys[3], cells, data)
+        vector = update(vector, model.first_scale, values, thresholds[1])
+    if model.family.conjugate:
+        values = _draw_coefficients(model, noise[first:], vector, cells, data)
+        vector = update(vector, first, values, thresholds[2])
+    return vector
+
+
+def _augment(model: Model, key: Array, vector: Array, data: Data) -> tuple[Regressions, ...]:
+    """Impute strata and latent variables; sum them up for each membership node and each cell."""
+    parameters = in_row_precision(model, vector, data.blocks)
+    cell_stratum, cell_arm = np.array(model.cells).T
+
+    def summand(rows: Rows, block: Array) -> tuple[Regressions, Regressions]:
+        shape = (1 + model.nodes + (not model.family.linear), len(rows.weight))
+        uniform = jax.random.uniform(jax.random.fold_in(key, block), shape, rows.weight.dtype)
+        mixed = mixture(model, parameters, rows)
+        slots = draw_slots(uniform[0], mixed.posterior)
+
+        side = reduce(jnp.add, slots[:, None] * rows.path)
+        latent = Probit().latent_residual(
+            uniform[1 : 1 + model.nodes], side, mixed.membership_index
+        )
+        at_risk = jnp.abs(side) * rows.weight
+
+        index = reduce(jnp.add, slots * mixed.outcome_index)
+        residual = model.family.residual(uniform[-1], rows.response, index)
+        in_arm = (rows.assigned == cell_arm[:, None]) * rows.weight
+        in_cell = by_stratum(model, slots, rows)[cell_stratum] * in_arm
+        return (
+            _regressions(at_risk, latent, rows.membership_terms),
+            _regressions(in_cell, residual, rows.outcome_terms),
+        )
+
+    return sum_blocks(summand, data.blocks, vector.dtype)
+
+
+def _regressions(mask: Array, residual: Array, terms: Array) -> Regressions:
+    """The products of terms are the same in every chain, so each Gram matrix is one product."""
+    first, second = np.tril_indices(len(terms))
+    masked = mask * residual
+    return Regressions(
+        jnp.inner(mask, terms[first] * terms[second]),
+        jnp.inner(masked, terms),
+        jnp.sum(masked * residual, -1),
+    )
+
+
+def _full_gram(regressions: Regressions) -> Array:
+    size = regressions.score.shape[-1]
+    row, column = np.indices((size, size))
+    high, low = np.maximum(row, column), np.minimum(row, column)
+    return regressions.gram[:, high * (high + 1) // 2 + low]
+
+
+def _draw_normal(
+    noise: Array, current: Array, gram: Array, score: Array, mean: Array, sd: Array
+) -> Array:
+    root = jnp.linalg.cholesky(gram + jnp.diag(sd**-2))
+    whitened = solve_triangular(root, score + (mean - current) / sd**2, lower=True)
+    return current + solve_triangular(root, whitened + noise, lower=True, trans=1)
+
+
+def _draw_membership(
+    model: Model, noise: Array, vector: Array, nodes: Regressions, data: Data
+) -> Array:
+    noise, current, mean, sd = (
+        values[: model.first_coefficient].reshape(nodes.score.shape)
+        for values in (noise, vector, data.prior.mean, data.prior.sd)
+    )
+    return jax.vmap(_draw_normal)(noise, current, _full_gram(nodes), nodes.score, mean, sd).ravel()
+
+
+def _draw_coefficients(
+    model: Model, noise: Array, vector: Array, cells: Regressions, data: Data
+) -> Array:
+    parameters = model.split(vector)
+    index = np.array(model.coefficient_index)
+    precision = jnp.ones(len(index))
+    if model.scales:
+        precision = jnp.exp(-2 * parameters.log_scales)[np.array(model.scale_index)]
+    size = model.coefficients
+    gram = jnp.zeros((size, size)).at[index[:, :, None], index[:, None, :]]
+    score = jnp.zeros(size).at[index]
+    mean, sd = (values[model.first_coefficient :] for values in (data.prior.mean, data.prior.sd))
+    return _draw_normal(
+        noise,
+        parameters.coefficients,
+        gram.add(precision[:, None, None] * _full_gram(cells)),
+        score.add(precision[:, None] * cells.score),
+        mean,
+        sd,
+    )
+
+
+def _draw_log_scales(model: Model, key: Array, cells: Regressions, data: Data) -> Array:
+    pool = np.eye(model.scales)[list(model.scale_index)].T
+    shape = 1 + 0.5 * pool @ cells.gram[:, 0]
+    rate = VARIANCE_RATE * data.prior.residual_variance + 0.5 * pool @ cells.squares
+    return 0.5 * jnp.log(rate / draw_gamma(key, shape))
+
+
+def draw_gamma(key: Array, shape: Array) -> Array:
+    """Marsaglia and Tsang's (2000) method for shapes of 1 or more. It compiles in a moment.
+
+    Each try succeeds with probability above 0.95, so all 12 fail less than once in 10^15.
+    """
+    uniform = jax.random.uniform(key, (2, 12, *shape.shape), jnp.float32, minval=1e-12)
+    normal = jax.scipy.special.ndtri(uniform[0]).astype(shape.dtype)
+    centre = shape - 1 / 3
+    cube = (1 + normal / jnp.sqrt(9 * centre)) ** 3
+    accepted = jnp.log(uniform[1]) < 0.5 * normal**2 + centre * (1 - cube + jnp.log(cube))
+    return centre * jnp.take_along_axis(cube, jnp.argmax(accepted, 0)[None], 0)[0]
+
+
+def _obey_user(model: Model, threshold: Array, vector: Array, proposal: Array, data: Data) -> Array:
+    """A draw under the default prior is a Metropolis proposal under the user's prior and limits."""
+    if data.box is None and not data.prior.custom:
+        return proposal
+
+    def excess(point: Array) -> Array:
+        return log_prior(model, point, data) - default_terms(model, point, data.prior).sum()
+
+    accept = is_inside(proposal, data.box) & (threshold < excess(proposal) - excess(vector))
+    return jnp.where(accept, proposal, vector)

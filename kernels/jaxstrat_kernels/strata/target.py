@@ -1,0 +1,67 @@
+"""The principal-strata model as a target for mode search and sampling."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxstrat_kernels.status import Status
+from jaxstrat_kernels.strata import estimands, gibbs
+from jaxstrat_kernels.strata.likelihood import loglik_and_gradient
+from jaxstrat_kernels.strata.model import Data, Model
+from jaxstrat_kernels.strata.prior import constrain, in_user_units, log_prior, unconstrain
+
+SCALE_FLOOR = 0.01  # of the residual sd: below it, a maximum is a spike on a few outcomes
+_EXTREME = 4.5  # a standardised coefficient this large makes some probability all but 0 or 1
+
+
+@dataclass(frozen=True)
+class StrataTarget:
+    """The posterior, or without `bayesian` the likelihood, over unconstrained positions."""
+
+    model: Model
+    bayesian: bool
+    finite_sample: bool = False
+
+    def starts(self, key: Array, data: Data) -> tuple[Array, Array]:
+        inside = jax.vmap(lambda start: unconstrain(start, data.box, margin=0.1))(data.starts)
+        return inside, data.frame
+
+    def log_density(self, position: Array, data: Data) -> tuple[Array, Array]:
+        vector, pull_back = jax.vjp(lambda point: constrain(point, data.box)[0], position)
+        loglik, gradient = loglik_and_gradient(self.model, vector, data.blocks)
+        prior, prior_gradient = jax.value_and_grad(self._log_prior)(position, data)
+        return loglik + prior, pull_back(gradient)[0] + prior_gradient
+
+    def loglik(self, position: Array, log_density: Array, data: Data) -> Array:
+        return log_density - self._log_prior(position, data) + data.units.loglik_shift
+
+    def _log_prior(self, position: Array, data: Data) -> Array:
+        if not self.bayesian:
+            return jnp.zeros((), position.dtype)
+        vector, log_jacobian = constrain(position, data.box)
+        return log_prior(self.model, vector, data) + log_jacobian
+
+    def report(self, position: Array, data: Data, key: Array | None = None) -> Array:
+        """Estimands, then parameters, then (given a key) the finite-sample estimands."""
+        vector, _ = constrain(position, data.box)
+        expected = estimands.population(self.model, vector, data)
+        parts = [expected, in_user_units(self.model, vector, data)]
+        if self.finite_sample and key is not None:
+            parts.append(estimands.finite_sample(self.model, key, vector, data, expected))
+        return jnp.concatenate(parts)
+
+    def trouble(self, position: Array, flat: Array, data: Data) -> Array:
+        if self.bayesian:
+            return jnp.array(Status.OK.value)
+        vector, _ = constrain(position, data.box)
+        floor = jnp.log(SCALE_FLOOR * jnp.sqrt(data.prior.residual_variance))
+        collapsed = jnp.any(self.model.split(vector).log_scales < floor)
+        runaway = flat & (jnp.abs(position).max() > _EXTREME)
+        return jnp.select([collapsed, runaway], [Status.COLLAPSED_SCALE, Status.BOUNDARY])
+
+    def sweep(self, key: Array, position: Array, data: Data) -> Array:
+        vector, _ = constrain(position, data.box)
+        moved = unconstrain(gibbs.sweep(self.model, key, vector, data), data.box)
+        return jnp.where(jnp.isfinite(moved).all(), moved, position)
