@@ -62,11 +62,18 @@ def path_for(description: str, device: Any) -> Path | None:
     return home and home / hashlib.sha256(_build() + repr((facts, streams)).encode()).hexdigest()
 
 
+@cache
+def _link_linear_algebra() -> None:
+    """JAX links LAPACK while lowering a call to it. Stored code would crash without that."""
+    jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((2, 2), np.float32))
+
+
 def load(path: Path, device: Any) -> Any:
     """The stored function, or None. Whatever is wrong with the file, compiling again mends it."""
     with suppress(Exception):
         parts = pickle.loads(path.read_bytes())
         path.touch()
+        _link_linear_algebra()
         return deserialize_and_load(*parts, backend=device.client, execution_devices=[device])
     return None
 

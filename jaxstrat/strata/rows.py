@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxstrat.data.checks import WHICH, Refuse
@@ -12,7 +13,7 @@ from jaxstrat.data.padding import Blocking
 from jaxstrat.data.table import Table
 from jaxstrat.strata.algebra import Strata
 from jaxstrat_kernels.blocks import Blocks
-from jaxstrat_kernels.strata.model import Model, Rows
+from jaxstrat_kernels.strata.model import Model, Rows, Slot
 
 
 def read_strata(strata: Strata, table: Table) -> dict[str, np.ndarray]:
@@ -96,22 +97,21 @@ class Slots:
         scales = np.array(model.scale_index or [0] * len(index))[:, None] == np.arange(model.scales)
 
         def by_row(table: np.ndarray) -> Any:
-            """Look the last axis, which runs over groups, up for each row."""
-            return xp.take(xp.asarray(table, dtype), group, axis=-1)
+            """Look each row's group up along the table's first axis."""
+            return xp.take(xp.asarray(table.T, dtype), group, axis=-1)
 
-        rows = Rows(
-            weight=weight,
-            assigned=by_row(self.arm),
-            response=response,
-            observed=by_row(self.cell[0] >= 0),
-            membership_terms=membership,
-            outcome_terms=outcome,
-            closed=by_row(self.stratum < 0),
-            stratum=by_row(self.stratum),
-            path=by_row(np.array(model.membership.paths)[self.stratum].swapaxes(1, 2)),
-            design=by_row(np.moveaxis(in_cell @ uses, -1, 0))
-            * outcome.astype(dtype)[term_of, None],
-            scale_design=by_row(np.moveaxis(in_cell @ scales, -1, 0)),
+        terms = outcome.astype(dtype)[term_of]
+        slots = tuple(
+            Slot(
+                closed=by_row(stratum < 0),
+                stratum=by_row(stratum),
+                path=by_row(np.array(model.membership.paths)[stratum]),
+                design=by_row(cells @ uses) * terms,
+                scale_design=by_row(cells @ scales),
+            )
+            for stratum, cells in zip(self.stratum, in_cell, strict=True)
         )
+        observed = by_row(self.cell[0] >= 0)
+        rows = Rows(weight, by_row(self.arm), response, observed, membership, outcome, slots)
         used = xp.asarray(-(-len(weight) // blocking.size))
-        return Blocks(Rows(*(blocking.split(values, dtype) for values in rows)), used)
+        return Blocks(jax.tree.map(lambda values: blocking.split(values, dtype), rows), used)

@@ -23,18 +23,21 @@ def sum_blocks(summand: Callable[[Any, Array], Any], blocks: Blocks, dtype: DTyp
     millions of rows. No temporary is ever larger than a block.
     """
 
-    def one_block(number: Any) -> Any:
-        rows = jax.tree.map(lambda leaf: leaf[number], blocks.rows)
-        return jax.tree.map(lambda term: term.astype(dtype), summand(rows, number))
+    def block(number: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf[number], blocks.rows)
 
-    if len(jax.tree.leaves(blocks.rows)[0]) == 1:
-        return one_block(0)
-    traced_once = jax.jit(one_block)
+    @jax.jit
+    def term(rows: Any, number: Any) -> Any:
+        return jax.tree.map(lambda value: value.astype(dtype), summand(rows, number))
+
     first = jnp.zeros_like(blocks.used)
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(traced_once, first))
-    return lax.fori_loop(
-        first,
-        blocks.used,
-        lambda number, total: jax.tree.map(jnp.add, total, traced_once(number)),
-        zeros,
-    )
+    if len(jax.tree.leaves(blocks.rows)[0]) == 1:
+        return term(block(0), first)
+
+    # Carrying the block keeps its slicing out of the fused arithmetic, which XLA can then vectorise.
+    def add_block(number: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        total, rows = carry
+        return jax.tree.map(jnp.add, total, term(rows, number)), block(number + 1)
+
+    zeros = jax.tree.map(jnp.zeros_like, term.eval_shape(block(0), first))
+    return lax.fori_loop(first, blocks.used, add_block, (zeros, block(0)))[0]

@@ -6,29 +6,42 @@ import numpy as np
 from jax import Array
 
 from jaxstrat_kernels.blocks import sum_blocks
-from jaxstrat_kernels.strata.likelihood import by_stratum, draw_slots, in_row_precision, mixture
-from jaxstrat_kernels.strata.model import Data, Model, Rows
+from jaxstrat_kernels.strata.likelihood import (
+    by_stratum,
+    draw_slots,
+    in_row_precision,
+    membership_indices,
+    mixture,
+)
+from jaxstrat_kernels.strata.model import Data, Model, Parameters, Rows
+
+
+def _cell_index(model: Model, parameters: Parameters, cell: int, rows: Rows) -> Array:
+    return parameters.coefficients[np.array(model.coefficient_index[cell])] @ rows.outcome_terms
 
 
 def population(model: Model, vector: Array, data: Data) -> Array:
     """Averages over the sample's covariates, weighted by the probability of each stratum."""
     parameters = in_row_precision(model, vector, data.blocks)
-    by_cell = np.array(model.coefficient_index)
     cell_stratum = np.array(model.cells)[:, 0]
 
     def linear_summand(rows: Rows, _: Array) -> Array:
-        index = parameters.membership @ rows.membership_terms
-        return jnp.inner(model.membership.probabilities(index) * rows.weight, rows.outcome_terms)
+        shares = model.membership.probabilities(membership_indices(parameters, rows))
+        return jnp.stack([jnp.inner(share * rows.weight, rows.outcome_terms) for share in shares])
 
     def general_summand(rows: Rows, _: Array) -> tuple[Array, Array]:
-        share = model.membership.probabilities(parameters.membership @ rows.membership_terms)
-        mean = model.family.mean(parameters.coefficients[by_cell] @ rows.outcome_terms)
-        return share @ rows.weight, (share[cell_stratum] * mean) @ rows.weight
+        shares = model.membership.probabilities(membership_indices(parameters, rows))
+        products = [
+            shares[stratum] * model.family.mean(_cell_index(model, parameters, cell, rows))
+            for cell, stratum in enumerate(cell_stratum)
+        ]
+        return _weighted_sums(shares, rows), _weighted_sums(products, rows)
 
     if model.family.linear:
         term_totals = sum_blocks(linear_summand, data.blocks, vector.dtype)
         sizes = term_totals[:, 0]  # the intercept's column
-        totals = jnp.sum(model.split(vector).coefficients[by_cell] * term_totals[cell_stratum], 1)
+        by_cell = model.split(vector).coefficients[np.array(model.coefficient_index)]
+        totals = jnp.sum(by_cell * term_totals[cell_stratum], 1)
     else:
         sizes, totals = sum_blocks(general_summand, data.blocks, vector.dtype)
     # A stratum whose probability underflows in every row must not turn the whole draw into NaN.
@@ -42,25 +55,31 @@ def finite_sample(model: Model, key: Array, vector: Array, data: Data, expected:
     Each row must be one unit. A stratum that gets no unit keeps its `expected` values.
     """
     parameters = in_row_precision(model, vector, data.blocks)
-    cell_stratum, cell_arm = np.array(model.cells).T
-    same_in_both_arms = np.isin(cell_stratum, model.excluded)[:, None]
+    scales = jnp.exp(parameters.log_scales)
 
     def summand(rows: Rows, block: Array) -> tuple[Array, Array]:
         slot_key, outcome_key = jax.random.split(jax.random.fold_in(key, block))
         shape, dtype = rows.weight.shape, rows.weight.dtype
         posterior = mixture(model, parameters, rows).posterior
         slots = draw_slots(jax.random.uniform(slot_key, shape, dtype), posterior)
-        member = by_stratum(model, slots, rows)
-        index = parameters.coefficients[np.array(model.coefficient_index)] @ rows.outcome_terms
-        scale = jnp.exp(parameters.log_scales)[np.array(model.scale_index, int), None]
-        imputed = model.family.draw(jax.random.normal(outcome_key, shape, dtype), index, scale)
-        seen = (rows.assigned == cell_arm[:, None]) | same_in_both_arms
-        outcome = jnp.where(seen, rows.response, imputed)
-        return member @ rows.weight, (member[cell_stratum] * outcome) @ rows.weight
+        members, noise = by_stratum(model, slots, rows), jax.random.normal(outcome_key, shape, dtype)
+
+        def outcome(cell: int, stratum: int, arm: int) -> Array:
+            scale = scales[model.scale_index[cell]] if model.scales else scales
+            imputed = model.family.draw(noise, _cell_index(model, parameters, cell, rows), scale)
+            seen = (rows.assigned == arm) | (stratum in model.excluded)
+            return members[stratum] * jnp.where(seen, rows.response, imputed)
+
+        outcomes = [outcome(cell, *pair) for cell, pair in enumerate(model.cells)]
+        return _weighted_sums(members, rows), _weighted_sums(outcomes, rows)
 
     sizes, totals = sum_blocks(summand, data.blocks, vector.dtype)
-    values = _assemble(model, sizes, totals / sizes[cell_stratum], data)
+    values = _assemble(model, sizes, totals / sizes[np.array(model.cells)[:, 0]], data)
     return jnp.where(jnp.isnan(values), expected, values)
+
+
+def _weighted_sums(columns: list[Array], rows: Rows) -> Array:
+    return jnp.stack([column @ rows.weight for column in columns])
 
 
 def _assemble(model: Model, sizes: Array, means: Array, data: Data) -> Array:
@@ -76,7 +95,8 @@ def unit_probabilities(model: Model, vectors: Array, rows: Rows) -> Array:
 
     def add(total: Array, vector: Array) -> tuple[Array, None]:
         parameters = model.split(vector.astype(rows.weight.dtype))
-        return total + mixture(model, parameters, rows).posterior, None
+        posterior = mixture(model, parameters, rows).posterior
+        return total + jnp.stack(by_stratum(model, posterior, rows)), None
 
-    total, _ = jax.lax.scan(add, jnp.zeros(rows.closed.shape, vectors.dtype), vectors)
-    return by_stratum(model, total / len(vectors), rows)
+    zeros = jnp.zeros((model.strata, len(rows.weight)), vectors.dtype)
+    return jax.lax.scan(add, zeros, vectors)[0] / len(vectors)

@@ -1,6 +1,6 @@
 """One sweep of data augmentation: strata, latent variables, then the conjugate blocks."""
 
-from functools import reduce
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxstrat_kernels.blocks import sum_blocks
 from jaxstrat_kernels.links import Probit
-from jaxstrat_kernels.strata.likelihood import by_stratum, draw_slots, in_row_precision, mixture
+from jaxstrat_kernels.strata.likelihood import by_stratum, draw_slots, in_row_precision, mix, mixture
 from jaxstrat_kernels.strata.model import Data, Model, Rows
 from jaxstrat_kernels.strata.prior import VARIANCE_RATE, default_terms, is_inside, log_prior
 
@@ -51,41 +51,42 @@ def sweep(model: Model, key: Array, vector: Array, data: Data) -> Array:
 def _augment(model: Model, key: Array, vector: Array, data: Data) -> tuple[Regressions, ...]:
     """Impute strata and latent variables; sum them up for each membership node and each cell."""
     parameters = in_row_precision(model, vector, data.blocks)
-    cell_stratum, cell_arm = np.array(model.cells).T
 
-    def summand(rows: Rows, block: Array) -> tuple[Regressions, Regressions]:
-        shape = (1 + model.nodes + (not model.family.linear), len(rows.weight))
-        uniform = jax.random.uniform(jax.random.fold_in(key, block), shape, rows.weight.dtype)
+    def summand(rows: Rows, block: Array) -> tuple[Regressions | None, Regressions | None]:
+        count = 1 + model.nodes * model.membership.conjugate + (not model.family.linear)
+        uniforms = uniform_rows(jax.random.fold_in(key, block), count, rows.weight)
         mixed = mixture(model, parameters, rows)
-        slots = draw_slots(uniform[0], mixed.posterior)
-
-        side = reduce(jnp.add, slots[:, None] * rows.path)
-        latent = Probit().latent_residual(
-            uniform[1 : 1 + model.nodes], side, mixed.membership_index
-        )
-        at_risk = jnp.abs(side) * rows.weight
-
-        index = reduce(jnp.add, slots * mixed.outcome_index)
-        residual = model.family.residual(uniform[-1], rows.response, index)
-        in_arm = (rows.assigned == cell_arm[:, None]) * rows.weight
-        in_cell = by_stratum(model, slots, rows)[cell_stratum] * in_arm
-        return (
-            _regressions(at_risk, latent, rows.membership_terms),
-            _regressions(in_cell, residual, rows.outcome_terms),
-        )
+        slots = draw_slots(uniforms[0], mixed.posterior)
+        nodes = cells = None
+        if model.membership.conjugate:
+            sides = [mix(slots, (slot.path[k] for slot in rows.slots)) for k in range(model.nodes)]
+            latents = map(Probit().latent_residual, uniforms[1:], sides, mixed.membership_indices)
+            at_risk = [jnp.abs(side) * rows.weight for side in sides]
+            nodes = _regressions(at_risk, latents, rows.membership_terms)
+        if model.family.conjugate:
+            index = mix(slots, (part.outcome_index for part in mixed.components))
+            residual = model.family.residual(uniforms[-1], rows.response, index)
+            members = by_stratum(model, slots, rows)
+            in_cell = [members[k] * (rows.assigned == arm) * rows.weight for k, arm in model.cells]
+            cells = _regressions(in_cell, [residual] * len(in_cell), rows.outcome_terms)
+        return nodes, cells
 
     return sum_blocks(summand, data.blocks, vector.dtype)
 
 
-def _regressions(mask: Array, residual: Array, terms: Array) -> Regressions:
+def uniform_rows(key: Array, count: int, like: Array) -> list[Array]:
+    return list(jax.random.uniform(key, (count, len(like)), jnp.float32).astype(like.dtype))
+
+
+def _regressions(masks: Iterable[Array], residuals: Iterable[Array], terms: Array) -> Regressions:
     """The products of terms are the same in every chain, so each Gram matrix is one product."""
     first, second = np.tril_indices(len(terms))
-    masked = mask * residual
-    return Regressions(
-        jnp.inner(mask, terms[first] * terms[second]),
-        jnp.inner(masked, terms),
-        jnp.sum(masked * residual, -1),
-    )
+    products = terms[first] * terms[second]
+    sums = [
+        (jnp.inner(mask, products), jnp.inner(mask * residual, terms), mask @ residual**2)
+        for mask, residual in zip(masks, residuals, strict=True)
+    ]
+    return Regressions(*map(jnp.stack, zip(*sums, strict=True)))
 
 
 def _full_gram(regressions: Regressions) -> Array:

@@ -1,5 +1,10 @@
-"""The likelihood with the strata summed out, and its gradient."""
+"""The likelihood with the strata summed out, and its gradient.
 
+Slots and nodes are Python lists of (row,) arrays, not axes. On a CPU, XLA vectorises that layout
+and runs several times slower on a stacked one.
+"""
+
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -7,52 +12,67 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxstrat_kernels.blocks import Blocks, sum_blocks
-from jaxstrat_kernels.strata.model import Model, Parameters, Rows
+from jaxstrat_kernels.links import Factor
+from jaxstrat_kernels.strata.model import Model, Parameters, Rows, Slot
 
 _NEVER = -1e30  # the exponent of a closed slot; finite, so that a product with 0 is 0
 
 
-class Mixture(NamedTuple):
-    """A block of rows under one set of parameters."""
+class Component(NamedTuple):
+    """One slot's stratum, as an explanation of each row."""
 
-    loglik: Array  # (row,)
-    posterior: Array  # (slot, row) the probability of each slot's stratum, given the row
-    membership_index: Array  # (node, row)
-    outcome_index: Array  # (slot, row)
-    membership_score: Array  # (slot, node, row)
-    outcome_score: Array  # (slot, row)
-    scale_score: Array  # (slot, row)
+    joint: Factor  # of the stratum and the response
+    outcome_index: Array
+    membership_scores: Sequence[Array]  # the slopes of the log of `joint`
+    outcome_score: Array
+    scale_score: Array
+
+
+class Mixture(NamedTuple):
+    loglik: Array
+    posterior: list[Array]  # each slot's probability, given the row
+    components: list[Component]
+    membership_indices: list[Array]
+
+
+def total(terms: Iterable[Array]) -> Array:
+    return reduce(jnp.add, terms)
+
+
+def mix(weights: Sequence[Array], values: Iterable[Array]) -> Array:
+    return total(weight * value for weight, value in zip(weights, values, strict=True))
 
 
 def in_row_precision(model: Model, vector: Array, blocks: Blocks) -> Parameters:
     return model.split(vector.astype(blocks.rows.weight.dtype))
 
 
+def membership_indices(parameters: Parameters, rows: Rows) -> list[Array]:
+    return [coefficients @ rows.membership_terms for coefficients in parameters.membership]
+
+
 def mixture(model: Model, parameters: Parameters, rows: Rows) -> Mixture:
     """Weigh the strata that each row allows."""
-    membership_index = parameters.membership @ rows.membership_terms
-    outcome_index = jnp.tensordot(parameters.coefficients, rows.design, 1)
-    inverse_scale = jnp.tensordot(jnp.exp(-parameters.log_scales), rows.scale_design, 1)
+    indices = membership_indices(parameters, rows)
+    inverse_scales = jnp.exp(-parameters.log_scales)
 
-    share, membership_score = model.membership.factor(rows.path, membership_index)
-    density, outcome_score, scale_score = model.family.factor(
-        rows.response, rows.observed, outcome_index, inverse_scale
-    )
-    joint = share.times(density)
-    exponent = joint.exponent + _NEVER * rows.closed
-    # Slots are few, and XLA fuses these unrolled sums where it would not fuse a reduction.
-    largest = reduce(jnp.maximum, exponent)
-    terms = joint.mantissa * jnp.exp(exponent - largest)
-    total = reduce(jnp.add, terms)
-    return Mixture(
-        jnp.log(total) + largest,
-        terms / total,
-        membership_index,
-        outcome_index,
-        membership_score,
-        outcome_score,
-        scale_score,
-    )
+    def component(slot: Slot) -> Component:
+        share, membership_scores = model.membership.factor(slot.path, indices)
+        index = parameters.coefficients @ slot.design
+        density, *scores = model.family.factor(
+            rows.response, rows.observed, index, inverse_scales @ slot.scale_design
+        )
+        mantissa, exponent = share.times(density)
+        joint = Factor(mantissa, exponent + _NEVER * slot.closed)
+        return Component(joint, index, membership_scores, *scores)
+
+    components = [component(slot) for slot in rows.slots]
+    largest = reduce(jnp.maximum, (part.joint.exponent for part in components))
+    terms = [part.joint.mantissa * jnp.exp(part.joint.exponent - largest) for part in components]
+    likelihood = total(terms)
+    inverse = 1 / likelihood
+    posterior = [term * inverse for term in terms]
+    return Mixture(jnp.log(likelihood) + largest, posterior, components, indices)
 
 
 def loglik_and_gradient(model: Model, vector: Array, blocks: Blocks) -> tuple[Array, Array]:
@@ -61,34 +81,26 @@ def loglik_and_gradient(model: Model, vector: Array, blocks: Blocks) -> tuple[Ar
 
     def summand(rows: Rows, _: Array) -> tuple[Array, Array]:
         mixed = mixture(model, parameters, rows)
-        weight = mixed.posterior * rows.weight
-        by_node = reduce(jnp.add, weight[:, None] * mixed.membership_score)
+        weights = [posterior * rows.weight for posterior in mixed.posterior]
+        by_node = zip(*(part.membership_scores for part in mixed.components), strict=True)
+        by_slot = list(zip(weights, mixed.components, rows.slots, strict=True))
         gradient = [
-            jnp.inner(by_node, rows.membership_terms).ravel(),
-            _against(weight * mixed.outcome_score, rows.design),
-            _against(weight * mixed.scale_score, rows.scale_design),
+            *(jnp.inner(mix(weights, scores), rows.membership_terms) for scores in by_node),
+            total(jnp.inner(w * part.outcome_score, slot.design) for w, part, slot in by_slot),
+            total(jnp.inner(w * part.scale_score, slot.scale_design) for w, part, slot in by_slot),
         ]
         return mixed.loglik @ rows.weight, jnp.concatenate(gradient)
 
     return sum_blocks(summand, blocks, vector.dtype)
 
 
-def _against(score: Array, design: Array) -> Array:
-    return jnp.inner(score.ravel(), design.reshape(len(design), score.size))
+def draw_slots(uniform: Array, posterior: Sequence[Array]) -> list[Array]:
+    """Impute each row's stratum, as an indicator for each slot."""
+    # Open slots come first. Counting from the end leaves any rounding to slot 0, always open.
+    reached = [uniform < total(posterior[slot:]) for slot in range(1, len(posterior))]
+    pairs = zip([True, *reached], [*reached, jnp.zeros_like(uniform, bool)], strict=True)
+    return [(here & ~beyond).astype(uniform.dtype) for here, beyond in pairs]
 
 
-def draw_slots(uniform: Array, posterior: Array) -> Array:
-    """Impute each row's stratum, as indicators shaped (slot, row)."""
-    chosen, found, cumulative = [], jnp.zeros_like(uniform, bool), jnp.zeros_like(uniform)
-    # Open slots come first. Going backwards leaves any rounding error to slot 0, always open.
-    for probability in posterior[:0:-1]:
-        cumulative = cumulative + probability
-        chosen.append(~found & (uniform < cumulative))
-        found = found | chosen[-1]
-    return jnp.stack([~found, *chosen[::-1]]).astype(posterior.dtype)
-
-
-def by_stratum(model: Model, by_slot: Array, rows: Rows) -> Array:
-    """Move values from (slot, row) to (stratum, row)."""
-    numbers = jnp.arange(model.strata, dtype=rows.stratum.dtype)[:, None]
-    return reduce(jnp.add, jnp.where(rows.stratum[:, None] == numbers, by_slot[:, None], 0))
+def by_stratum(model: Model, by_slot: Sequence[Array], rows: Rows) -> list[Array]:
+    return [mix(by_slot, (slot.stratum == k for slot in rows.slots)) for k in range(model.strata)]

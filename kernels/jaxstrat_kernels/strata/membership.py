@@ -4,12 +4,13 @@ Each has one linear index for each *node*, one fewer than there are strata. A st
 holds a number for each node, and says how the stratum's probability uses that node.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxstrat_kernels.links import Factor, Probit
@@ -25,21 +26,18 @@ class SequentialProbit:
     paths: Paths
     conjugate: ClassVar[bool] = True
 
-    def factor(self, path: Array, index: Array) -> tuple[Factor, Array]:
-        """Each slot's probability (slot, row) and its log's slopes (slot, node, row)."""
-        (mantissa, exponent), score = Probit().factor(path, index)
-        steps = (Factor(mantissa[:, node], exponent[:, node]) for node in range(len(index)))
-        return reduce(Factor.times, steps), score
+    def factor(self, path: Array, indices: Sequence[Array]) -> tuple[Factor, Sequence[Array]]:
+        """The probability of each row's path, and its log's slope in each node's index."""
+        steps, scores = zip(*map(Probit().factor, path, indices), strict=True)
+        return reduce(Factor.times, steps), scores
 
-    def probabilities(self, index: Array) -> Array:
-        """Every stratum's probability: (node, row) to (stratum, row)."""
-        left, right = both_tails(index)
-        sides = np.array(self.paths).T[..., None]
-        steps = (
-            jnp.where(side > 0, left[node], jnp.where(side < 0, right[node], 1))
-            for node, side in enumerate(sides)
-        )
-        return reduce(jnp.multiply, steps)
+    def probabilities(self, indices: Sequence[Array]) -> list[Array]:
+        """Every stratum's probability."""
+        tails = [both_tails(index) for index in indices]
+        return [
+            math.prod(tail[side < 0] for side, tail in zip(path, tails, strict=True) if side)
+            for path in self.paths
+        ]
 
 
 @dataclass(frozen=True)
@@ -49,15 +47,21 @@ class MultinomialLogit:
     paths: Paths
     conjugate: ClassVar[bool] = False
 
-    def factor(self, path: Array, index: Array) -> tuple[Factor, Array]:
-        """Each slot's probability (slot, row) and its log's slopes (slot, node, row)."""
-        largest = jnp.maximum(reduce(jnp.maximum, index), 0)
-        odds = jnp.exp(index - largest)
-        mantissa = 1 / reduce(jnp.add, odds, jnp.exp(-largest))
-        exponent = sum(path[:, node] * index[node] for node in range(len(index))) - largest
-        return Factor(mantissa, exponent), path - odds * mantissa
+    def factor(self, path: Array, indices: Sequence[Array]) -> tuple[Factor, Sequence[Array]]:
+        """The probability of each row's path, and its log's slope in each node's index."""
+        largest, odds, normaliser = _shifted_odds(indices)
+        exponent = sum(own * index for own, index in zip(path, indices, strict=True)) - largest
+        scores = [own - odd * normaliser for own, odd in zip(path, odds, strict=False)]
+        return Factor(normaliser, exponent), scores
 
-    def probabilities(self, index: Array) -> Array:
-        """Every stratum's probability: (node, row) to (stratum, row)."""
-        (mantissa, exponent), _ = self.factor(jnp.array(self.paths, index.dtype)[..., None], index)
-        return mantissa * jnp.exp(exponent)
+    def probabilities(self, indices: Sequence[Array]) -> list[Array]:
+        """Every stratum's probability."""
+        _, odds, normaliser = _shifted_odds(indices)
+        return [odds[(*path, 1).index(1)] * normaliser for path in self.paths]
+
+
+def _shifted_odds(indices: Sequence[Array]) -> tuple[Array, list[Array], Array]:
+    """The largest index; the odds relative to it, the reference's last; one over their sum."""
+    largest = jnp.maximum(reduce(jnp.maximum, indices), 0)
+    odds = [jnp.exp(index - largest) for index in (*indices, 0)]
+    return largest, odds, 1 / reduce(jnp.add, odds)

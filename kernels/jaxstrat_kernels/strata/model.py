@@ -13,7 +13,7 @@ from jaxstrat_kernels.strata.membership import MultinomialLogit, SequentialProbi
 class Parameters(NamedTuple):
     """The three parts of the parameter vector, on the standardised scale."""
 
-    membership: Array  # (node, term)
+    membership: list[Array]  # for each node
     coefficients: Array
     log_scales: Array
 
@@ -71,15 +71,26 @@ class Model:
         }
 
     def split(self, vector: Array) -> Parameters:
+        terms = self.membership_terms
         return Parameters(
-            vector[: self.first_coefficient].reshape(self.nodes, self.membership_terms),
+            [vector[start : start + terms] for start in range(0, self.first_coefficient, terms)],
             vector[self.first_coefficient : self.first_scale],
             vector[self.first_scale :],
         )
 
 
+class Slot(NamedTuple):
+    """For each row of a block, one of the strata that its observed group allows."""
+
+    closed: Array  # (row,) 1 where the group has no stratum left for this slot
+    stratum: Array  # (row,)
+    path: Array  # (node, row)
+    design: Array  # (coefficient, row) the outcome terms, placed by the slot's cell
+    scale_design: Array  # (scale, row) indicators
+
+
 class Rows(NamedTuple):
-    """One block of rows. Each row keeps the strata that its observed group allows in *slots*."""
+    """One block of rows."""
 
     weight: Array  # (row,) a frequency; 0 for padding
     assigned: Array  # (row,)
@@ -87,11 +98,7 @@ class Rows(NamedTuple):
     observed: Array  # (row,) 1 where the outcome is defined
     membership_terms: Array  # (term, row)
     outcome_terms: Array  # (term, row)
-    closed: Array  # (slot, row) 1 for a slot that holds no stratum
-    stratum: Array  # (slot, row)
-    path: Array  # (slot, node, row)
-    design: Array  # (coefficient, slot, row) the outcome terms, placed by the slot's cell
-    scale_design: Array  # (scale, slot, row) indicators
+    slots: tuple[Slot, ...]
 
 
 class Units(NamedTuple):

@@ -1,0 +1,1 @@
+"""Benchmarks beside Stan and NumPyro. See docs/performance.md."""

@@ -1,0 +1,1 @@
+"""Other samplers, each given its best set-up for the same posterior."""

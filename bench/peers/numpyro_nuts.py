@@ -1,0 +1,84 @@
+"""NumPyro's NUTS in float32, on a vectorised likelihood with the strata summed out."""
+
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax.scipy.special import erfc
+from numpyro import distributions
+from numpyro.infer import MCMC, NUTS, init_to_value
+
+NAME = "NumPyro"
+
+
+def absent():
+    return None
+
+
+def build_model(problem):
+    structure, case = problem.model, problem.case
+    normal, first_slope = case.family == "normal", 1 + max(problem.intercept)
+
+    def cdf(x):
+        return 0.5 * erfc(-x * 0.5**0.5) if case.link == "probit" else jax.nn.sigmoid(x)
+
+    def shares(membership, terms):
+        a, b = (terms @ coefficients for coefficients in membership)
+        if case.link == "logit":
+            a, b = jnp.exp(a), jnp.exp(b)
+            return [odds / (1 + a + b) for odds in (a, b, 1)]
+        never, middle = cdf(a), cdf(b)
+        return [never, (1 - never) * middle, (1 - never) * (1 - middle)]
+
+    def model():
+        prior = problem.prior
+        vector = numpyro.sample("coefficients", distributions.Normal(prior.mean, prior.sd))
+        membership, coefficients, _ = structure.split(vector)
+        intercepts, slopes = coefficients[np.array(problem.intercept)], coefficients[first_slope:]
+        if normal:
+            variance = distributions.InverseGamma(1, 0.1 * prior.residual_variance)
+            sd = numpyro.sample("variances", variance.expand([structure.scales])) ** 0.5
+        for number, group in enumerate(problem.groups):
+            share, index, total = shares(membership, group.membership), group.covariates @ slopes, 0
+            for stratum, cell in group.components:
+                if cell < 0:
+                    density = 1
+                elif normal:
+                    scale = sd[structure.scale_index[cell]]
+                    density = jnp.exp(-0.5 * ((group.y - index - intercepts[cell]) / scale) ** 2) / scale
+                else:
+                    density = cdf((2 * group.y - 1) * (index + intercepts[cell]))
+                total += share[stratum] * density
+            numpyro.factor(f"group{number}", group.weight @ jnp.log(total))
+
+        rows = problem.everyone
+        share = jnp.stack(shares(membership, rows.membership)) * rows.weight
+        index = intercepts[:, None] + rows.covariates @ slopes
+        by_cell = share[np.array(structure.cells)[:, 0]]
+        numpyro.deterministic("shares", share.sum(1) / rows.weight.sum())
+        numpyro.deterministic("means", (by_cell * (index if normal else cdf(index))).sum(1) / by_cell.sum(1))
+
+    return model
+
+
+def sample(problem, dense, warmup, draws):
+    """Named draws and CPU seconds. The whole run is compiled first, so no compilation counts."""
+    first = problem.model.first_scale
+    start = {"coefficients": problem.start[:first], "variances": np.exp(2 * problem.start[first:])}
+
+    def run(key):
+        kernel = NUTS(build_model(problem), dense_mass=dense, init_strategy=init_to_value(values=start))
+        mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
+        mcmc.run(key)
+        return mcmc.get_samples()
+
+    options = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    key = jax.random.key(problem.case.seed)
+    compiled = jax.jit(run).lower(key).compile(options)
+    began = time.process_time()
+    values = jax.device_get(compiled(key))
+    seconds = time.process_time() - began
+    vectors = np.hstack([values["coefficients"], 0.5 * np.log(values.get("variances", np.ones((draws, 0))))])
+    return problem.in_user_units(vectors.astype(float), values["shares"], values["means"]), seconds

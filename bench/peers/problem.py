@@ -1,0 +1,60 @@
+"""A case's posterior, laid out as a careful user would hand it to a peer.
+
+Rows are split by observed group, identical rows are merged, covariates are orthonormal, and
+chains start at the heaviest mode. The peers are not charged for any of this.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxstrat.data.sample import Schema
+from jaxstrat.data.table import Table
+from jaxstrat.engine.estimator import Effort, checked_arrays
+from jaxstrat.strata.units import standardised_draws
+
+
+class Group(NamedTuple):
+    components: list[tuple[int, int]]  # (stratum, cell); the cell is -1 without an outcome
+    weight: np.ndarray
+    y: np.ndarray
+    membership: np.ndarray  # (row, term)
+    covariates: np.ndarray  # (row, term), without the intercept
+
+
+class Problem:
+    def __init__(self, case, fit):
+        """`fit` supplies only the starting point."""
+        settings = case.model()
+        sample = settings.read(Table(case.table()))
+        plan = settings.lower(Schema(sample.levels, len(sample.weight), heavy=True), Effort())
+        data = checked_arrays(plan, sample)
+        rows = jax.tree.map(lambda x: np.concatenate(x, -1)[..., : len(sample.weight)], data.blocks.rows)
+        group = plan.slots.groups_of(sample.columns, sample.weight, lambda *_: None)
+
+        def subset(chosen, components):
+            terms = rows.membership_terms.T[chosen], rows.outcome_terms[1:].T[chosen]
+            return Group(components, rows.weight[chosen], rows.response[chosen], *terms)
+
+        self.groups = [
+            subset(group == k, [(int(s), int(c)) for s, c in zip(strata, cells, strict=True) if s >= 0])
+            for k, (strata, cells) in enumerate(zip(plan.slots.stratum.T, plan.slots.cell.T, strict=True))
+        ]
+        self.everyone = subset(slice(None), [])
+        self.case, self.model, self.prior, self.units = case, plan.layout.model, data.prior, data.units
+        self.names = plan.layout.names(False).reported
+        self.intercept = [row[0] for row in self.model.coefficient_index]
+        self.start = np.median(standardised_draws(plan.layout, vars(fit), data), 0)
+
+    def in_user_units(self, vectors, shares, means):
+        """Name a peer's draws, shaped (draw, ...), as jaxstrat does."""
+        parameters = vectors @ self.units.matrix.T + self.units.shift
+        parameters[:, self.model.first_scale :] = np.exp(parameters[:, self.model.first_scale :])
+        means = self.units.response_centre + self.units.response_scale * means
+        effects = [
+            (means[:, treated] - means[:, control]) * (stratum not in self.model.excluded)
+            for stratum, (control, treated) in self.model.contrasts.items()
+        ]
+        values = np.column_stack([shares, means, *effects, parameters])
+        return dict(zip(self.names, values.T[:, None], strict=True))
