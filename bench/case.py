@@ -33,7 +33,9 @@ class Case:
             strata, exclusion = js.noncompliance("z", "d"), ["never", "always"]
         else:
             strata, exclusion = js.truncation("z", "d", monotone="increasing"), []
-        return js.PrincipalStrata(strata, outcome, link=self.link, exclusion=exclusion, method=method)
+        return js.PrincipalStrata(
+            strata, outcome, link=self.link, exclusion=exclusion, method=method
+        )
 
     def table(self):
         generator = np.random.default_rng(self.seed)

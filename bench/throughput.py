@@ -25,7 +25,9 @@ class Run(NamedTuple):
     @classmethod
     def of(cls, draws, seconds):
         draws = {name: values for name, values in draws.items() if np.ptp(values) > 0}
-        return cls(draws, seconds, {name: float(arviz.ess(x, method="bulk")) for name, x in draws.items()})
+        return cls(
+            draws, seconds, {name: float(arviz.ess(x, method="bulk")) for name, x in draws.items()}
+        )
 
     @property
     def rate(self):
@@ -75,7 +77,9 @@ def figure(number):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="names of files in bench/cases; default all")
-    parser.add_argument("--fresh", type=int, nargs="+", metavar="SEED", help="random shapes instead")
+    parser.add_argument(
+        "--fresh", type=int, nargs="+", metavar="SEED", help="random shapes instead"
+    )
     arguments = parser.parse_args()
     chosen = map(cases.fresh, arguments.fresh) if arguments.fresh else cases.named(arguments.cases)
     peers = [peer for peer in (stan, numpyro_nuts) if not peer.absent()]

@@ -47,7 +47,9 @@ def build_model(problem):
                     density = 1
                 elif normal:
                     scale = sd[structure.scale_index[cell]]
-                    density = jnp.exp(-0.5 * ((group.y - index - intercepts[cell]) / scale) ** 2) / scale
+                    density = (
+                        jnp.exp(-0.5 * ((group.y - index - intercepts[cell]) / scale) ** 2) / scale
+                    )
                 else:
                     density = cdf((2 * group.y - 1) * (index + intercepts[cell]))
                 total += share[stratum] * density
@@ -58,7 +60,9 @@ def build_model(problem):
         index = intercepts[:, None] + rows.covariates @ slopes
         by_cell = share[np.array(structure.cells)[:, 0]]
         numpyro.deterministic("shares", share.sum(1) / rows.weight.sum())
-        numpyro.deterministic("means", (by_cell * (index if normal else cdf(index))).sum(1) / by_cell.sum(1))
+        numpyro.deterministic(
+            "means", (by_cell * (index if normal else cdf(index))).sum(1) / by_cell.sum(1)
+        )
 
     return model
 
@@ -69,16 +73,23 @@ def sample(problem, dense, warmup, draws):
     start = {"coefficients": problem.start[:first], "variances": np.exp(2 * problem.start[first:])}
 
     def run(key):
-        kernel = NUTS(build_model(problem), dense_mass=dense, init_strategy=init_to_value(values=start))
+        kernel = NUTS(
+            build_model(problem), dense_mass=dense, init_strategy=init_to_value(values=start)
+        )
         mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
         mcmc.run(key)
         return mcmc.get_samples()
 
-    options = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    options = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    }
     key = jax.random.key(problem.case.seed)
     compiled = jax.jit(run).lower(key).compile(options)
     began = time.process_time()
     values = jax.device_get(compiled(key))
     seconds = time.process_time() - began
-    vectors = np.hstack([values["coefficients"], 0.5 * np.log(values.get("variances", np.ones((draws, 0))))])
+    vectors = np.hstack(
+        [values["coefficients"], 0.5 * np.log(values.get("variances", np.ones((draws, 0))))]
+    )
     return problem.in_user_units(vectors.astype(float), values["shares"], values["means"]), seconds

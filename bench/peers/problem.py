@@ -4,12 +4,12 @@ Rows are split by observed group, identical rows are merged, covariates are orth
 chains start at the heaviest mode. The peers are not charged for any of this.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxstrat.data.sample import Schema
 from jaxstrat.data.table import Table
 from jaxstrat.engine.estimator import Effort, checked_arrays
 from jaxstrat.strata.units import standardised_draws
@@ -28,9 +28,11 @@ class Problem:
         """`fit` supplies only the starting point."""
         settings = case.model()
         sample = settings.read(Table(case.table()))
-        plan = settings.lower(Schema(sample.levels, len(sample.weight), heavy=True), Effort())
+        plan = settings.lower(replace(sample.schema, heavy=True), Effort())
         data = checked_arrays(plan, sample)
-        rows = jax.tree.map(lambda x: np.concatenate(x, -1)[..., : len(sample.weight)], data.blocks.rows)
+        rows = jax.tree.map(
+            lambda x: np.concatenate(x, -1)[..., : len(sample.weight)], data.blocks.rows
+        )
         group = plan.slots.groups_of(sample.columns, sample.weight, lambda *_: None)
 
         def subset(chosen, components):
@@ -38,11 +40,20 @@ class Problem:
             return Group(components, rows.weight[chosen], rows.response[chosen], *terms)
 
         self.groups = [
-            subset(group == k, [(int(s), int(c)) for s, c in zip(strata, cells, strict=True) if s >= 0])
-            for k, (strata, cells) in enumerate(zip(plan.slots.stratum.T, plan.slots.cell.T, strict=True))
+            subset(
+                group == k, [(int(s), int(c)) for s, c in zip(strata, cells, strict=True) if s >= 0]
+            )
+            for k, (strata, cells) in enumerate(
+                zip(plan.slots.stratum.T, plan.slots.cell.T, strict=True)
+            )
         ]
         self.everyone = subset(slice(None), [])
-        self.case, self.model, self.prior, self.units = case, plan.layout.model, data.prior, data.units
+        self.case, self.model, self.prior, self.units = (
+            case,
+            plan.layout.model,
+            data.prior,
+            data.units,
+        )
         self.names = plan.layout.names(False).reported
         self.intercept = [row[0] for row in self.model.coefficient_index]
         self.start = np.median(standardised_draws(plan.layout, vars(fit), data), 0)

@@ -28,7 +28,9 @@ def _shares(link, terms, rows, strata):
     a, b = f"({terms} * a)", f"({terms} * b)"
     vector = f"vector[{rows}]"
     if link == "logit":
-        lines = [f"{vector} ea = exp({a}); {vector} eb = exp({b}); {vector} last = inv(1 + ea + eb);"]
+        lines = [
+            f"{vector} ea = exp({a}); {vector} eb = exp({b}); {vector} last = inv(1 + ea + eb);"
+        ]
         formulas = ["ea .* last", "eb .* last", "last"]
     else:
         lines = [f"{vector} first = Phi({a});"]
@@ -113,11 +115,22 @@ def sample(problem, dense, warmup, draws):
     prior, structure = problem.prior, problem.model
     data = {"centre": prior.mean, "spread": prior.sd, "rate": 0.1 * float(prior.residual_variance)}
     for k, group in [*enumerate(problem.groups), ("all", problem.everyone)]:
-        data |= {f"n{k}": len(group.y), f"w{k}": group.weight, f"y{k}": group.y, f"W{k}": group.membership}
+        data |= {
+            f"n{k}": len(group.y),
+            f"w{k}": group.weight,
+            f"y{k}": group.y,
+            f"W{k}": group.membership,
+        }
         data |= {f"X{k}": group.covariates} if problem.case.covariates else {}
     (a, b), coefficients, log_scales = structure.split(problem.start)
     intercepts, slopes = np.split(coefficients, [1 + max(problem.intercept)])
-    start = {"a": a, "b": b, "intercepts": intercepts, "slopes": slopes, "variances": np.exp(2 * log_scales)}
+    start = {
+        "a": a,
+        "b": b,
+        "intercepts": intercepts,
+        "slopes": slopes,
+        "variances": np.exp(2 * log_scales),
+    }
     start = {name: values for name, values in start.items() if len(values)}
     fit = _compiled(problem).sample(
         data,

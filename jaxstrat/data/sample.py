@@ -17,6 +17,7 @@ Levels = tuple[tuple[str, tuple[str, ...]], ...]  # each categorical factor's le
 class Schema:
     """What an estimator may know before it sees values. Equal schemas share compiled code."""
 
+    columns: tuple[tuple[str, np.dtype], ...]
     levels: Levels
     rows: int  # before padding
     heavy: bool = False  # whether counts are so large that float32 rows would be too coarse
@@ -41,7 +42,8 @@ class Sample:
     @property
     def schema(self) -> Schema:
         heavy = self.weight.max() > 1000 or self.weight.mean() > 20
-        return Schema(self.levels, len(self.weight), bool(heavy))
+        types = tuple((name, values.dtype) for name, values in self.columns.items())
+        return Schema(types, self.levels, len(self.weight), bool(heavy))
 
     def describe_rows(self, chosen: np.ndarray) -> str:
         return describe_rows(self.labels[chosen[self.row_of]])

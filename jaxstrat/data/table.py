@@ -97,6 +97,9 @@ class Table:
             raise DataError(unknown(f"level in column {name!r} called", column[1], levels))
         return _spread((codes == levels.index(column[1])).astype(float), where)
 
+    def is_integer(self, name: str) -> bool:
+        return self._column(name).dtype.kind in "iub"
+
     def is_categorical(self, name: str) -> bool:
         """Text is categorical, unless it is mostly numbers that something kept from being read."""
         values = self._column(name)

@@ -21,7 +21,7 @@ def render(fit: Fit) -> str:
         how = f"log likelihood {fit.loglik:.3f}"
     paragraphs = [
         *(textwrap.fill(line, _WIDTH, subsequent_indent="  ") for line in trouble),
-        f"{fit.title}\n{used}; method {fit.method}; {how}",
+        f"{fit.title}\n" + f"{used}; " * (fit.rows > 0) + f"method {fit.method}; {how}",
         _table(fit.summary()),
     ]
     if fit.assumptions:

@@ -82,11 +82,19 @@ class PrincipalStrata(Estimator):
         # Whatever needs no data is found wrong now, not at the first fit.
         Priors(self.layout(()), {}, self.ordering).free  # noqa: B018
 
-    def _check_covariates(self) -> None:
+    @property
+    def columns(self) -> set[str]:
+        """Every column that the model reads."""
+        return {*self.strata.columns, *self.outcome.response.columns, *self._covariates}
+
+    @property
+    def _covariates(self) -> set[str]:
         terms = (*self.outcome.terms, *self._membership_terms)
-        used = {column for term in terms for factor in term for column in factor.columns}
+        return {column for term in terms for factor in term for column in factor.columns}
+
+    def _check_covariates(self) -> None:
         response = self.outcome.response.columns
-        if late := used.intersection([*self.strata.columns, *response]):
+        if late := self._covariates.intersection([*self.strata.columns, *response]):
             raise ModelError(
                 f"Covariates must be fixed before assignment, unlike {listed(sorted(late))}. Each "
                 "stratum already has its own intercept in each arm."

@@ -12,7 +12,7 @@ from jaxstrat.data.checks import WHICH, Refuse
 from jaxstrat.data.design import centre_and_scale
 from jaxstrat.data.expression import Expression
 from jaxstrat.data.table import Table
-from jaxstrat.errors import ModelError, listed, require_choice
+from jaxstrat.errors import ModelError, require_choice
 from jaxstrat_kernels.families import Family, bernoulli, gaussian
 from jaxstrat_kernels.links import Logit, Probit
 
@@ -36,9 +36,7 @@ class Outcome(ABC):
     defined_if: str | None = None
 
     def __post_init__(self) -> None:
-        used = {column for term in self.terms for factor in term for column in factor.columns}
-        if both := used.intersection(self.response.columns):
-            raise ModelError(f"{listed(both)} is on both sides of the formula {self.formula!r}.")
+        formula.parse(self.formula, response=True)
 
     @property
     def response(self) -> Expression:

@@ -62,7 +62,10 @@ def finite_sample(model: Model, key: Array, vector: Array, data: Data, expected:
         shape, dtype = rows.weight.shape, rows.weight.dtype
         posterior = mixture(model, parameters, rows).posterior
         slots = draw_slots(jax.random.uniform(slot_key, shape, dtype), posterior)
-        members, noise = by_stratum(model, slots, rows), jax.random.normal(outcome_key, shape, dtype)
+        members, noise = (
+            by_stratum(model, slots, rows),
+            jax.random.normal(outcome_key, shape, dtype),
+        )
 
         def outcome(cell: int, stratum: int, arm: int) -> Array:
             scale = scales[model.scale_index[cell]] if model.scales else scales

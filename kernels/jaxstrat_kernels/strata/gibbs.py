@@ -11,7 +11,13 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxstrat_kernels.blocks import sum_blocks
 from jaxstrat_kernels.links import Probit
-from jaxstrat_kernels.strata.likelihood import by_stratum, draw_slots, in_row_precision, mix, mixture
+from jaxstrat_kernels.strata.likelihood import (
+    by_stratum,
+    draw_slots,
+    in_row_precision,
+    mix,
+    mixture,
+)
 from jaxstrat_kernels.strata.model import Data, Model, Rows
 from jaxstrat_kernels.strata.prior import VARIANCE_RATE, default_terms, is_inside, log_prior
 

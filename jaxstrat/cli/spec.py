@@ -1,0 +1,105 @@
+"""A TOML specification, whose tables mirror the constructors. It is data, and never runs code."""
+
+import inspect
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+import jaxstrat as js
+from jaxstrat.errors import ModelError, require_choice
+
+_SECTIONS = ("strata", "outcome", "model", "priors", "fit", "data")
+_PRIORS = (
+    "Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "Uniform", "HalfNormal", "HalfCauchy",
+    "Exponential", "Gamma", "InverseGamma", "LogNormal",
+)  # fmt: skip
+
+
+class Spec(NamedTuple):
+    model: js.PrincipalStrata
+    fit_options: dict[str, Any]
+    file_options: dict[str, Any]
+
+    def read(self, path: Path) -> pd.DataFrame:
+        """The table, with headers that differ from the specification's only in case renamed."""
+        table = js.read_table(path, **self.file_options)
+        wanted = [*self.model.columns, self.fit_options.get("counts", "")]
+        absent = {str(name).casefold(): name for name in wanted if name not in table.columns}
+        uses = Counter(table.columns.str.casefold())
+        spare = (
+            name for name in table.columns if name not in wanted and uses[name.casefold()] == 1
+        )
+        return table.rename(columns={name: absent.get(name.casefold(), name) for name in spare})
+
+
+def read_spec(path: Path) -> Spec:
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise ModelError(f"{path} is not valid TOML: {error}") from error
+    for name, section in document.items():
+        require_choice(f"section of {path} called", name, _SECTIONS)
+        if not isinstance(section, dict):
+            raise ModelError(f"In {path}, {name!r} must be a [{name}] section.")
+    strata, outcome, model, priors, fit, data = (document.get(name, {}) for name in _SECTIONS)
+
+    designs = {"noncompliance": js.noncompliance, "truncation": js.truncation}
+    families = {"Gaussian": js.Gaussian, "Bernoulli": js.Bernoulli}
+    given = {
+        "strata": _build("strata", strata, "design", designs),
+        "outcome": _build("outcome", outcome, "family", families),
+        "priors": {name: _prior(name, settings) for name, settings in priors.items()},
+    }
+    return Spec(
+        js.PrincipalStrata(**given, **_checked("model", model, js.PrincipalStrata, *given)),
+        _checked("fit", fit, js.PrincipalStrata.fit, "self", "table"),
+        _checked("data", data, js.read_table, "path"),
+    )
+
+
+def _prior(name: str, settings: Any) -> Any:
+    from numpyro import distributions
+
+    if not isinstance(settings, dict):
+        raise ModelError(f'Write the prior {name!r} as {{ distribution = "Normal", scale = 1 }}.')
+    choices = {kind: getattr(distributions, kind) for kind in _PRIORS}
+    try:
+        return _build(f"priors.{name}", settings, "distribution", choices)
+    except ModelError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise ModelError(f"In the prior {name!r}: {error}") from error
+
+
+def _build(section: str, settings: Mapping[str, Any], key: str, choices: Mapping[str, Any]) -> Any:
+    """Call the constructor that `key` names, with the section's other keys."""
+    if key not in settings:
+        raise ModelError(f"[{section}] needs `{key}`, one of: {', '.join(choices)}.")
+    require_choice(f"{key} in [{section}] called", settings[key], choices)
+    constructor = choices[settings[key]]
+    rest = {name: value for name, value in settings.items() if name != key}
+    return constructor(**_checked(section, rest, constructor))
+
+
+def _checked(
+    section: str, settings: Mapping[str, Any], function: Callable[..., Any], *supplied: str
+) -> dict[str, Any]:
+    """`settings`, once they are known to suit `function`, which gets `supplied` from elsewhere."""
+    signature = inspect.signature(function.__init__ if inspect.isclass(function) else function)
+    accepted = {k: v for k, v in signature.parameters.items() if k not in ("self", *supplied)}
+    for name, value in settings.items():
+        require_choice(f"key in [{section}] called", name, accepted)
+        kinds = set(re.findall(r"\w+", str(accepted[name].annotation))) - {"class", "None"}
+        if kinds <= {"str", "int", "bool"} and type(value).__name__ not in kinds:
+            raise ModelError(
+                f"`{name}` in [{section}] must be of type {kinds.pop()}, not {value!r}."
+            )
+    for name, parameter in accepted.items():
+        if parameter.default is parameter.empty and name not in settings:
+            raise ModelError(f"[{section}] needs `{name}`.")
+    return dict(settings)

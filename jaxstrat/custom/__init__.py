@@ -1,0 +1,1 @@
+"""Users' own NumPyro models, on the shared driver and result type."""

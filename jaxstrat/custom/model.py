@@ -1,0 +1,125 @@
+"""The estimator that wraps a user's NumPyro model."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from jaxstrat.custom.target import NumPyroTarget
+from jaxstrat.data.checks import Refuse, require_finite
+from jaxstrat.data.sample import Sample, Schema
+from jaxstrat.data.table import Table
+from jaxstrat.engine import methods
+from jaxstrat.engine.compiler import kernel_settings
+from jaxstrat.engine.driver import Program
+from jaxstrat.engine.estimator import Effort, Estimator
+from jaxstrat.errors import ModelError, require_choice
+from jaxstrat.results.fit import Fit
+from jaxstrat.results.tables import tabulate
+from jaxstrat_kernels.inference.modes import Accuracy
+
+# Nothing is known of the model's scales, so the probe is short and the warm-up long.
+_ACCURACY = Accuracy(decrement=1e-9, probe=1e-6, flat=0.0)
+_LEAST_WARMUP = 12
+_WHOLE_TABLE = ("data", "df", "table")
+
+
+@dataclass(frozen=True)
+class NumPyroModel(Estimator):
+    """Sample any NumPyro model with continuous parameters.
+
+    Each argument of `model` gets the column of that name as an array; one called `data`, `df` or
+    `table` gets a dict of columns. A model without arguments needs no table.
+    """
+
+    model: Callable[..., Any]
+    _: KW_ONLY
+    method: Literal["auto", "hmc", "nuts"] = "auto"
+
+    def __post_init__(self) -> None:
+        if not callable(self.model):
+            raise ModelError(f"NumPyroModel takes a function, not {self.model!r}.")
+        require_choice("method for a NumPyro model called", self.method, ("auto", "hmc", "nuts"))
+
+    def fit(self, table: Any = None, **options: Any) -> Fit:
+        return super().fit({"": [0]} if table is None else table, **options)
+
+    @cached_property
+    def _arguments(self) -> list[inspect.Parameter]:
+        named = inspect.signature(self.model).parameters.values()
+        return [p for p in named if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+
+    def call(self, columns: Mapping[str, Any]) -> Any:
+        arguments = {p.name: columns[p.name] for p in self._arguments if p.name in columns}
+        arguments |= {p.name: columns for p in self._arguments if p.name in _WHOLE_TABLE}
+        return self.model(**arguments)
+
+    def read(self, table: Table) -> Sample:
+        columns = _ColumnsOnDemand(table)
+        for argument in self._arguments:
+            optional = argument.default is not argument.empty and argument.name not in table
+            if not optional and argument.name not in _WHOLE_TABLE:
+                columns.__missing__(argument.name)
+        if any(argument.name in _WHOLE_TABLE for argument in self._arguments):
+            self.target(columns)  # tracing the model reads the columns that it uses
+        return Sample.of(table, dict(columns)).expanded()
+
+    def target(self, columns: Mapping[str, Any]) -> NumPyroTarget:
+        with kernel_settings():
+            return NumPyroTarget.of(self.call, columns)
+
+    def lower(self, schema: Schema, effort: Effort) -> "_Plan":
+        return _Plan(self, schema, effort)
+
+
+class _ColumnsOnDemand(dict[str, Any]):
+    """Unused columns, which may hold text or gaps, are never read."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+
+    def __missing__(self, name: str) -> np.ndarray:
+        values = self.table.numbers(name)
+        self[name] = values.astype(int) if self.table.is_integer(name) else values
+        return self[name]
+
+
+class _Plan:
+    def __init__(self, settings: NumPyroModel, schema: Schema, effort: Effort) -> None:
+        self.settings, self.effort = settings, effort
+        shapes = {
+            name: jax.ShapeDtypeStruct((schema.rows,), dtype) for name, dtype in schema.columns
+        }
+        found = []
+        try:
+            with kernel_settings():
+                jax.eval_shape(lambda columns: found.append(settings.target(columns)), shapes)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise ModelError(
+                "The model gets its columns as traced JAX arrays, so it must use jax.numpy on "
+                f"them, and no shape may depend on their values. {str(error).splitlines()[0]}"
+            ) from error
+        self.target = found[0]
+        stages = methods.stages(
+            self.target, settings.method, effort, _ACCURACY, least_warmup=_LEAST_WARMUP
+        )
+        self.program = Program(stages, schema.rows, effort.chains, storable=False)
+
+    def arrays(self, columns: Mapping[str, Any], weight: Any, refuse: Refuse) -> Any:
+        for name, values in columns.items():
+            require_finite(values, name, refuse)
+        return dict(columns)
+
+    def result(self, raw: Any, data: Any, sample: Sample) -> Fit:
+        return Fit(
+            title=f"NumPyro model {getattr(self.settings.model, '__name__', '')}".strip(),
+            method=self.settings.method,
+            assumptions=(),
+            rows=len(sample.labels) if data else 0,
+            units=sample.units if data else 0,
+            **tabulate(raw, self.target.names, self.effort.ess),
+        )

@@ -1,0 +1,108 @@
+"""A NumPyro model as a target for mode search and sampling."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer import init_to_feasible
+from numpyro.infer.util import constrain_fn, log_likelihood, potential_energy
+
+from jaxstrat.errors import ModelError
+from jaxstrat.results.tables import Names
+from jaxstrat_kernels.stage import stream
+from jaxstrat_kernels.status import Status
+
+MAX_PARAMETERS = 1000
+STARTS = 16
+_LARGEST_DETERMINISTIC = 100  # larger sites, such as a fitted value for each row, are not kept
+Shapes = dict[str, tuple[int, ...]]
+
+
+# Two targets are never equal: a function may read globals that have changed since the last fit.
+@dataclass(frozen=True, eq=False)
+class NumPyroTarget:
+    model: Callable[[Mapping[str, Any]], Any]  # takes the columns
+    unconstrained: Shapes
+    latent: Shapes
+    deterministic: Shapes
+
+    @classmethod
+    def of(
+        cls, model: Callable[[Mapping[str, Any]], Any], columns: Mapping[str, Any]
+    ) -> "NumPyroTarget":
+        """Find the sites by tracing the model, without running it."""
+        target = cls(model, {}, {}, {})
+
+        def inspect() -> None:
+            seeded = handlers.substitute(handlers.seed(model, 0), substitute_fn=init_to_feasible)
+            for name, site in handlers.trace(seeded).get_trace(columns).items():
+                shape = jnp.shape(site["value"])
+                if site["type"] == "deterministic" and math.prod(shape) <= _LARGEST_DETERMINISTIC:
+                    target.deterministic[name] = shape
+                elif site["type"] == "sample" and not site["is_observed"]:
+                    if site["fn"].is_discrete:
+                        raise ModelError(f"The site {name!r} is discrete. Sum it out of the model.")
+                    target.latent[name] = shape
+                    target.unconstrained[name] = biject_to(site["fn"].support).inverse_shape(shape)
+
+        jax.eval_shape(inspect)
+        if not 1 <= target.size <= MAX_PARAMETERS:
+            raise ModelError(
+                f"The model has {target.size:,} parameters; it needs 1 to {MAX_PARAMETERS:,}."
+            )
+        return target
+
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self.unconstrained.values()))
+
+    @cached_property
+    def names(self) -> Names:
+        parameters = _element_names(self.latent)
+        everything = _element_names(self.deterministic) + parameters
+        return Names(everything, everything, parameters)
+
+    def _sites(self, position: Array) -> dict[str, Array]:
+        ends = np.cumsum([math.prod(shape) for shape in self.unconstrained.values()])
+        parts = zip(self.unconstrained.items(), jnp.split(position, ends[:-1]), strict=True)
+        return {name: values.reshape(shape) for (name, shape), values in parts}
+
+    def starts(self, key: Array, data: Any) -> tuple[Array, Array]:
+        positions = jax.random.uniform(stream(key, -2, 0), (STARTS, self.size), minval=-2, maxval=2)
+        return positions.at[0].set(0), jnp.eye(self.size)
+
+    def log_density(self, position: Array, data: Any) -> tuple[Array, Array]:
+        return jax.value_and_grad(
+            lambda point: -potential_energy(self.model, (data,), {}, self._sites(point))
+        )(position)
+
+    def loglik(self, position: Array, log_density: Array, data: Any) -> Array:
+        values = constrain_fn(self.model, (data,), {}, self._sites(position))
+        terms = log_likelihood(self.model, values, data, batch_ndims=0)
+        return sum((jnp.sum(term) for term in terms.values()), jnp.zeros(()))
+
+    def report(self, position: Array, data: Any, key: Array | None = None) -> Array:
+        values = constrain_fn(
+            self.model, (data,), {}, self._sites(position), return_deterministic=True
+        )
+        sites = (*self.deterministic, *self.latent)
+        return jnp.concatenate([jnp.ravel(values[name]).astype(float) for name in sites])
+
+    def trouble(self, position: Array, flat: Array, data: Any) -> Array:
+        return jnp.array(Status.OK.value)
+
+
+def _element_names(shapes: Shapes) -> list[str]:
+    return [
+        f"{name}[{', '.join(map(str, index))}]" if index else name
+        for name, shape in shapes.items()
+        for index in np.ndindex(shape)
+    ]
