@@ -9,13 +9,12 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from jaxstrat.custom.target import NumPyroTarget
+from jaxstrat.custom.target import STARTS, NumPyroTarget
 from jaxstrat.data.checks import Refuse, require_finite
 from jaxstrat.data.sample import Sample, Schema
 from jaxstrat.data.table import Table
 from jaxstrat.engine import methods
 from jaxstrat.engine.compiler import kernel_settings
-from jaxstrat.engine.driver import Program
 from jaxstrat.engine.estimator import Effort, Estimator
 from jaxstrat.errors import ModelError, require_choice
 from jaxstrat.results.fit import Fit
@@ -104,10 +103,16 @@ class _Plan:
                 f"them, and no shape may depend on their values. {str(error).splitlines()[0]}"
             ) from error
         self.target = found[0]
-        stages = methods.stages(
-            self.target, settings.method, effort, _ACCURACY, least_warmup=_LEAST_WARMUP
+        self.program = methods.program(
+            self.target,
+            settings.method,
+            effort,
+            rows=max(schema.rows, 1024),  # a model may close over data of any size
+            starts=STARTS,
+            storable=False,
+            accuracy=_ACCURACY,
+            least_warmup=_LEAST_WARMUP,
         )
-        self.program = Program(stages, schema.rows, effort.chains, storable=False)
 
     def arrays(self, columns: Mapping[str, Any], weight: Any, refuse: Refuse) -> Any:
         for name, values in columns.items():

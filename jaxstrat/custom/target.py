@@ -17,7 +17,7 @@ from numpyro.infer.util import constrain_fn, log_likelihood, potential_energy
 
 from jaxstrat.errors import ModelError
 from jaxstrat.results.tables import Names
-from jaxstrat_kernels.stage import stream
+from jaxstrat_kernels.random import generator, offset_key
 from jaxstrat_kernels.status import Status
 
 MAX_PARAMETERS = 1000
@@ -76,7 +76,9 @@ class NumPyroTarget:
         return {name: values.reshape(shape) for (name, shape), values in parts}
 
     def starts(self, key: Array, data: Any) -> tuple[Array, Array]:
-        positions = jax.random.uniform(stream(key, -2, 0), (STARTS, self.size), minval=-2, maxval=2)
+        positions = jax.random.uniform(
+            generator(offset_key(key, 0, -2)), (STARTS, self.size), minval=-2, maxval=2
+        )
         return positions.at[0].set(0), jnp.eye(self.size)
 
     def log_density(self, position: Array, data: Any) -> tuple[Array, Array]:

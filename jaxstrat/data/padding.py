@@ -13,6 +13,7 @@ class Blocking(NamedTuple):
     def of(cls, rows: int) -> "Blocking":
         # A CPU wants a block's temporaries in its cache; an accelerator wants few, large kernels.
         size = 1024 if jax.default_backend() == "cpu" else 2**17
+        size *= 2 if rows > 16 * size else 1
         if rows <= 2 * size:
             return cls(1, _round_up(rows, 16 if rows <= 16 else 64))
         return cls(_round_up(-(-rows // size), 1), size)

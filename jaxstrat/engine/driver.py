@@ -19,7 +19,7 @@ from jaxstrat_kernels.stage import Stage
 
 # Rows evaluated at once, over all members and lanes: what a CPU's cache holds or a GPU needs.
 _CPU_WIDTH, _ACCELERATOR_WIDTH = 2**13, 2**24
-_LEAST_SHARE = 2**12  # a thread with fewer rows than this spends its time on hand-overs
+_LEAST_SHARE = 2**13  # a thread with fewer rows than this spends its time on hand-overs
 
 
 @dataclass(frozen=True)

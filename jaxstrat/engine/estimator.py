@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+import scipy.linalg  # noqa: F401  (loads the BLAS that JAX will use, so that it can be limited)
+from threadpoolctl import ThreadpoolController
 
 from jaxstrat.data.checks import Refuse, raising
 from jaxstrat.data.sample import Sample, Schema
@@ -14,6 +16,9 @@ from jaxstrat.engine import driver
 from jaxstrat.errors import DataError, ModelError, require_whole
 from jaxstrat.results.fit import Fit
 from jaxstrat_kernels.inference.diagnostics import SUPERCHAINS
+from jaxstrat_kernels.random import MAX_LANES
+
+_blas = ThreadpoolController()
 
 
 @dataclass(frozen=True)
@@ -21,21 +26,29 @@ class Effort:
     """How hard a sampler tries. Other methods ignore it."""
 
     ess: int = 1000
-    chains: int = SUPERCHAINS
+    chains: int | None = None
     max_draws: int | None = None
 
     def __post_init__(self) -> None:
         require_whole("ess", self.ess, 10, 1_000_000)
-        require_whole("chains", self.chains, 2, 65_536)
-        if self.chains > SUPERCHAINS and self.chains % SUPERCHAINS:
+        chains = (
+            SUPERCHAINS
+            if self.chains is None
+            else require_whole("chains", self.chains, 2, MAX_LANES)
+        )
+        if chains > SUPERCHAINS and chains % SUPERCHAINS:
             raise ModelError(f"Beyond {SUPERCHAINS}, chains must be a multiple of {SUPERCHAINS}.")
         if self.max_draws is not None:
             require_whole("max_draws", self.max_draws, 1, 10**9)
 
-    @property
-    def budget(self) -> int:
-        """Draws after warm-up, over all chains."""
-        return self.max_draws or max(100 * self.ess, 100_000, 1000 * self.chains)
+    def chains_for(self, rows: int) -> int:
+        """On a small table further chains are nearly free, as long as each stays long."""
+        affordable = min(2**13 // max(rows, 128), self.ess // 128)
+        return int(self.chains or max(1, affordable // SUPERCHAINS) * SUPERCHAINS)
+
+    def iterations_for(self, chains: int) -> int:
+        """Each chain's budget after warm-up."""
+        return -(-int(self.max_draws or max(100 * self.ess, 100_000, 1000 * chains)) // chains)
 
 
 class Plan(Protocol):
@@ -70,7 +83,7 @@ class Estimator(ABC):
         seed: int = 0,
         counts: str | None = None,
         ess: int = Effort.ess,
-        chains: int = Effort.chains,
+        chains: int | None = None,
         max_draws: int | None = None,
         progress: bool = True,
     ) -> Fit:
@@ -89,7 +102,7 @@ class Estimator(ABC):
         seed: int = 0,
         counts: str | None = None,
         ess: int = Effort.ess,
-        chains: int = Effort.chains,
+        chains: int | None = None,
         max_draws: int | None = None,
         progress: bool = True,
     ) -> list[Fit]:
@@ -98,6 +111,8 @@ class Estimator(ABC):
             raise DataError("fit_many takes a list of tables. For one table, use fit.")
         return self._fit(list(tables), seed, counts, Effort(ess, chains, max_draws), progress)
 
+    # BLAS's idle threads spin after each small product, on the cores that the chains need.
+    @_blas.wrap(limits=1, user_api="blas")
     def _fit(
         self, tables: list[Any], seed: int, counts: str | None, effort: Effort, progress: bool
     ) -> list[Fit]:

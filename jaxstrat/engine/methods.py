@@ -2,27 +2,36 @@
 
 from typing import Any
 
+from jaxstrat.engine.driver import Program
 from jaxstrat.engine.estimator import Effort
 from jaxstrat_kernels.inference.maximum import MaximumLikelihood
 from jaxstrat_kernels.inference.modes import ROUGH, Accuracy, ModeSearch
 from jaxstrat_kernels.inference.sampler import Sampler
-from jaxstrat_kernels.stage import Stage
 
 METHODS = ("auto", "gibbs", "hmc", "nuts", "ml")
 
 
-def stages(
-    target: Any, method: Any, effort: Effort, accuracy: Accuracy = ROUGH, **sampler_settings: int
-) -> tuple[Stage, ...]:
+def program(
+    target: Any,
+    method: Any,
+    effort: Effort,
+    *,
+    rows: int,
+    starts: int,
+    storable: bool,
+    accuracy: Accuracy = ROUGH,
+    least_warmup: int = Sampler.least_warmup,
+) -> Program:
     if method == "ml":
-        return (MaximumLikelihood(target),)
+        return Program((MaximumLikelihood(target),), rows, starts, storable)
+    chains = effort.chains_for(rows)
     sampler = Sampler(
         target,
         "hmc" if method == "auto" else method,
-        int(effort.chains),
+        chains,
         int(effort.ess),
-        max_iterations=-(-int(effort.budget) // int(effort.chains)),
+        effort.iterations_for(chains),
         retries=2 if method == "auto" else 0,
-        **sampler_settings,
+        least_warmup=least_warmup,
     )
-    return ModeSearch(target, accuracy), sampler
+    return Program((ModeSearch(target, accuracy), sampler), rows, chains, storable)

@@ -1,5 +1,6 @@
 """A principal-strata model lowered for one schema: its stages, and its data as arrays."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,6 @@ from jaxstrat.data.design import standardise
 from jaxstrat.data.padding import Blocking
 from jaxstrat.data.sample import Sample, Schema
 from jaxstrat.engine import methods
-from jaxstrat.engine.driver import Program
 from jaxstrat.engine.estimator import Effort
 from jaxstrat.errors import ModelError
 from jaxstrat.results.fit import Fit
@@ -45,14 +45,12 @@ class StrataPlan:
         self.dtype = np.float32 if bayesian and not schema.heavy else np.float64
         self.target = StrataTarget(model, bayesian, settings.finite_sample)
 
-        # Where the sweep draws every block exactly, one Langevin step is all that Gibbs adds.
-        conjugate = model.membership.conjugate and model.family.conjugate
-        exact = conjugate and not self.priors.stated and not settings.ordering
-        steps = {"max_steps": 1} if settings.method == "gibbs" and exact else {}
-        self.program = Program(
-            methods.stages(self.target, settings.method, effort, **steps),  # type: ignore[arg-type]
-            rows=int(np.prod(Blocking.of(schema.rows))),
-            lanes=effort.chains if bayesian else self.starts.count,
+        self.program = methods.program(
+            self.target,
+            settings.method,
+            effort,
+            rows=math.prod(Blocking.of(schema.rows)),
+            starts=self.starts.count,
             storable=not self.priors.stated,
         )
 

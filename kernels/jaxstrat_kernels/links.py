@@ -30,7 +30,7 @@ class Probit:
     stretch: ClassVar[float] = 1.0  # the size of an index, relative to a probit's
 
     def probability(self, index: Array) -> Array:
-        return normal.both_tails(index)[0]
+        return normal.tails_to_average(index)[0]
 
     def factor(self, side: Array, index: Array) -> tuple[Factor, Array]:
         """P(side) and its log's slope in `index`. A side is 1, -1, or 0 for no observation."""

@@ -6,7 +6,7 @@ from functools import cache
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtri
+from jax.scipy.special import erf, ndtri
 from scipy.special import erfcx
 
 DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
@@ -34,7 +34,8 @@ def mills_ratio(distance: Array) -> Array:
     total = leading * s
     for coefficient in rest[:-1]:
         total = (total + coefficient) * s
-    return (total + rest[-1]) * reciprocal
+    # XLA copies cheap arithmetic into each of its users, but stores the result of a division.
+    return (total + rest[-1]) / (distance + _PIVOT)
 
 
 def density(x: Array) -> Array:
@@ -47,6 +48,14 @@ def both_tails(x: Array) -> tuple[Array, Array]:
     # `where` in place of `abs` keeps the derivative right at exactly zero.
     small = density(x) * mills_ratio(jnp.where(positive, x, -x))
     return jnp.where(positive, 1 - small, small), jnp.where(positive, small, 1 - small)
+
+
+def tails_to_average(x: Array) -> tuple[Array, Array]:
+    """`both_tails` for averages over rows, where in float32 an absolute error of 1e-7 will do."""
+    if x.dtype != jnp.float32:
+        return both_tails(x)
+    half = 0.5 * erf(x * math.sqrt(0.5))
+    return jnp.maximum(0.5 + half, 1e-9), jnp.maximum(0.5 - half, 1e-9)
 
 
 def draw_below(uniform: Array, limit: Array) -> Array:

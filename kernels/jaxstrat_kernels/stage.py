@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple, Protocol
 
-import jax
 from jax import Array
 
 
@@ -38,13 +37,3 @@ class Stage(Protocol):
 
     def finish(self, state: State, data: Any) -> Any:
         """The stage's result."""
-
-
-def stream(key: Array, first: Array | int, second: Array | int) -> Array:
-    """The random key that two counters select, from the two raw words of `key`.
-
-    Threefry is a block cipher, so neighbouring keys give unrelated streams. Adding to the words
-    spares the compiler a copy of the cipher for each `fold_in`.
-    """
-    offset = jax.numpy.array([first, second]).astype(key.dtype)
-    return jax.random.wrap_key_data(key + offset, impl="threefry2x32")

@@ -26,8 +26,8 @@ class Family(Protocol):
     def mean(self, index: Array) -> Array:
         """The response's expected value."""
 
-    def draw(self, normal: Array, index: Array, scale: Array) -> Array:
-        """A response, made from a standard normal draw."""
+    def draw(self, uniform: Array, index: Array, scale: Array) -> Array:
+        """A response, made from a uniform draw."""
 
     def residual(self, uniform: Array, response: Array, index: Array) -> Array:
         """The response or its imputed latent variable, less the index."""

@@ -27,8 +27,8 @@ class Bernoulli:
     def mean(self, index: Array) -> Array:
         return self.link.probability(index)
 
-    def draw(self, normal: Array, index: Array, scale: Array) -> Array:
-        return (Probit().probability(normal) < self.mean(index)).astype(index.dtype)
+    def draw(self, uniform: Array, index: Array, scale: Array) -> Array:
+        return (uniform < self.mean(index)).astype(index.dtype)
 
     def residual(self, uniform: Array, response: Array, index: Array) -> Array:
         return Probit().latent_residual(uniform, 2 * response - 1, index)

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import ndtri
 
 from jaxstrat_kernels.links import Factor
 from jaxstrat_kernels.normal import DENSITY_AT_ZERO
@@ -26,8 +27,8 @@ class Gaussian:
     def mean(self, index: Array) -> Array:
         return index
 
-    def draw(self, normal: Array, index: Array, scale: Array) -> Array:
-        return index + scale * normal
+    def draw(self, uniform: Array, index: Array, scale: Array) -> Array:
+        return index + scale * ndtri(uniform)
 
     def residual(self, uniform: Array, response: Array, index: Array) -> Array:
         return response - index

@@ -7,6 +7,7 @@ from jax import Array
 from jaxstrat_kernels.control import select
 from jaxstrat_kernels.inference.atlas import Atlas
 from jaxstrat_kernels.inference.hmc import DIVERGENCE, Chain, LogDensity, Outcome, pick, place
+from jaxstrat_kernels.random import generator
 
 
 def with_known_gradient(log_density: LogDensity) -> jax.custom_jvp:
@@ -27,7 +28,7 @@ def move(
     """NUTS is reversible, so its draw is a proposal that needs only the ratio of the r_k."""
     import blackjax  # noqa: PLC0415  (importing it starts JAX's backend)
 
-    choice_key, tree_key = jax.random.split(key)
+    choice_key, tree_key = jax.random.split(generator(key))
     choice, threshold = jax.random.uniform(choice_key, (2,))
     mode = pick(choice, jnp.exp(chain.log_belonging))
     root, centre = atlas.root[mode], atlas.centre[mode]

@@ -16,10 +16,10 @@ from jaxstrat_kernels.inference.diagnostics import SUPERCHAINS
 from jaxstrat_kernels.inference.modes import Modes
 from jaxstrat_kernels.inference.record import Record
 from jaxstrat_kernels.inference.tuning import Trace, Tuning
-from jaxstrat_kernels.stage import State, stream
+from jaxstrat_kernels.random import generator, offset_key
+from jaxstrat_kernels.stage import State
 
 CHUNK = 32  # iterations
-MAX_STEPS = 256  # of one trajectory
 
 
 class Lane(NamedTuple):
@@ -53,8 +53,7 @@ class Sampler:
     chains: int
     ess: int
     max_iterations: int  # of each chain after warm-up
-    max_steps: int = MAX_STEPS
-    least_warmup: int = 3  # chunks
+    least_warmup: int = 2  # chunks
     retries: int = 0  # how often a run that mixes badly may warm up again
     label: ClassVar[str] = "Sampling"
 
@@ -72,7 +71,9 @@ class Sampler:
         # Superchains start apart, in different modes, so that R-hat can see a failure to mix.
         number = jnp.arange(self.chains)
         superchain = number % SUPERCHAINS
-        noise = jax.random.normal(stream(key, -1, 0), (SUPERCHAINS, len(frame)), jnp.float32)
+        noise = jax.random.normal(
+            generator(offset_key(key, 0, -1)), (SUPERCHAINS, len(frame)), jnp.float32
+        )
         mode = superchain % atlas.count
         position = atlas.centre[mode] + jnp.einsum(
             "cij,cj->ci", atlas.root[mode], noise[superchain]
@@ -83,9 +84,9 @@ class Sampler:
         capacity = CHUNK * math.ceil(
             max(3 * self.ess / self.chains, 4 * self._least_iterations) / CHUNK
         )
-        reported = jax.eval_shape(self.target.report, starts[0], data, stream(key, 0, 0)).size
+        reported = jax.eval_shape(self.target.report, starts[0], data, key).size
         kept = self._empty(jnp.zeros((capacity, self.chains, reported)), len(atlas.centre))
-        first = tuning.start(atlas, 0.7 if self.kernel == "nuts" else 1.2)
+        first = tuning.start(atlas, 0.7 if self.kernel == "nuts" else 1.6)
         shared = Shared(key, first, jnp.array(0), kept.thinning, kept.iterations)
         return State(lanes, shared, (earlier, kept), jnp.array(False), jnp.array(0.0))
 
@@ -93,18 +94,16 @@ class Sampler:
         return jax.vmap(partial(self._run_chain, shared, data))(lanes)
 
     def _run_chain(self, shared: Shared, data: Any, lane: Lane) -> tuple[Lane, Trace]:
-        key = stream(shared.key, lane.number, shared.iteration)
+        key = offset_key(shared.key, lane.number, 4 * shared.iteration)
         size = len(lane.position)
         # One call draws the whole chunk's numbers: each use of the generator is slow to compile.
-        uniform = jax.random.uniform(key, (CHUNK, size + 7), jnp.float32, minval=2**-25)
+        uniform = jax.random.uniform(generator(key), (CHUNK, size + 7), jnp.float32, minval=2**-25)
         momenta = math.sqrt(2) * lax.erf_inv(2 * uniform[:, :size] - 1)
 
         def iterate(chain: hmc.Chain, inputs: tuple[Array, ...]) -> tuple[hmc.Chain, Trace]:
             offset, momentum, dice = inputs
             iteration = shared.iteration + offset
-            move_key, report_key = (
-                stream(shared.key, lane.number, -2 * iteration - k) for k in (1, 2)
-            )
+            move_key, report_key = (offset_key(key, 0, 2 * offset + k) for k in (1, 2))
             chain, outcome = self._transition(
                 shared.tuning, data, iteration, move_key, momentum.astype(float), dice, chain
             )
@@ -135,7 +134,7 @@ class Sampler:
             position = self.target.sweep(key, chain.position, data)
             chain = hmc.place(atlas, position, *log_density(position))
         # The very first move stays in place, and so evaluates the chain's start.
-        angle, steps = tuning.trajectory(tuned, iteration, self.max_steps)
+        angle, steps = tuning.trajectory(tuned, iteration)
         angle, steps = jnp.where(iteration == 0, 0, angle), jnp.where(iteration == 0, 1, steps)
 
         def metropolis(jump: Array, carry: Any) -> tuple[hmc.Chain, hmc.Outcome]:

@@ -8,16 +8,20 @@ from jax import Array
 
 from jaxstrat_kernels.inference.atlas import Atlas, refit
 
-# A quarter turn makes a Gaussian's draws independent; a little more makes up for rejections.
-_TURN = 0.58 * math.pi
-_JITTER = 0.25
-_LARGEST_STEP = 0.6 * math.pi
+# Trajectories aim at this correlation between draws. Going lower would inflate the ESS of
+# means at the cost of intervals.
+_CORRELATION = -0.35
+_MAX_STEPS = 256  # of one trajectory
+_REJECTION = 0.13
+_JITTER = 0.2
+_LARGEST_STEP = 0.75 * math.pi
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class Tuning(NamedTuple):
     atlas: Atlas
     step: Array  # the largest angle of one leapfrog step
+    rejection: Array  # its rate in the last chunk
     spread: Array  # each parameter's variance, relative to its Gaussian's
     chunks: Array  # of warm-up so far
     caution: Array  # how often the warm-up has been begun again
@@ -26,7 +30,10 @@ class Tuning(NamedTuple):
     @property
     def length(self) -> Array:
         """The mean angle of a trajectory: enough for the parameter that spreads furthest."""
-        return _TURN * jnp.sqrt(jnp.maximum(self.spread.max() - 0.2, 1)) * 1.5**self.caution
+        # A rejection repeats a draw, and an accepted turn correlates by its cosine.
+        rejection = jnp.minimum(self.rejection, _REJECTION)
+        turn = jnp.arccos((_CORRELATION - rejection) / (1 - rejection))
+        return turn * jnp.sqrt(jnp.maximum(self.spread.max() - 0.25, 1)) * 1.5**self.caution
 
 
 class Trace(NamedTuple):
@@ -41,8 +48,8 @@ class Trace(NamedTuple):
 
 
 def start(atlas: Atlas, step: float) -> Tuning:
-    zero = jnp.array(0)
-    return Tuning(atlas, jnp.array(step), jnp.ones_like(atlas.centre[0]), zero, zero, zero > 0)
+    zero, spread = jnp.array(0), jnp.ones_like(atlas.centre[0])
+    return Tuning(atlas, jnp.array(step), jnp.array(0.0), spread, zero, zero, jnp.array(False))
 
 
 def begin_again(tuning: Tuning) -> Tuning:
@@ -52,10 +59,10 @@ def begin_again(tuning: Tuning) -> Tuning:
     )
 
 
-def trajectory(tuning: Tuning, iteration: Array, max_steps: int) -> tuple[Array, Array]:
+def trajectory(tuning: Tuning, iteration: Array) -> tuple[Array, Array]:
     """The angle and number of steps. They vary against resonance, alike in all chains."""
     length = tuning.length * (1 + _JITTER * (2 * (iteration * _GOLDEN % 1) - 1))
-    steps = jnp.minimum(jnp.ceil(length / tuning.step), max_steps)
+    steps = jnp.minimum(jnp.ceil(length / tuning.step), _MAX_STEPS)
     return jnp.minimum(length / steps, tuning.step), steps.astype(jnp.int32)
 
 
@@ -72,11 +79,12 @@ def adapt(tuning: Tuning, trace: Trace, least_chunks: int) -> Tuning:
 
     # The harmonic mean lets one stuck chain shorten everyone's step.
     acceptance = 1 / jnp.mean(1 / (trace.acceptance.mean(1) + 0.01)) - 0.01
-    rejection_wanted = 0.2 * 0.4**tuning.caution
-    # The rejection rate grows with the square of the step.
-    change = jnp.clip(jnp.sqrt(rejection_wanted / (1.001 - acceptance)), 0.4, 1.5)
-    gain = jnp.where(acceptance < 0.4, 1.5, jnp.minimum(1, 2 / jnp.sqrt(chunks)))
-    step = jnp.minimum(tuning.step * change**gain, _LARGEST_STEP)
+    rejection_wanted = _REJECTION * 0.4**tuning.caution
+    # The rejection rate grows with the square of the steps taken, which may be below the largest.
+    taken = jnp.sqrt(jnp.mean(trajectory(tuning, jnp.arange(8))[0] ** 2))
+    ideal = taken * jnp.clip(jnp.sqrt(rejection_wanted / (1.001 - acceptance)), 0.3, 2.5)
+    gain = jnp.where(acceptance < 0.4, 1, jnp.minimum(1, 1.5 / jnp.sqrt(chunks)))
+    step = jnp.minimum(tuning.step * (ideal / tuning.step) ** gain, _LARGEST_STEP)
 
     memory = 0.5 * (tuning.chunks + 4 * tuning.caution)  # in chunks; early ones fade
     atlas = refit(tuning.atlas, position, gradient, mode, 30 + memory * len(mode))
@@ -84,7 +92,7 @@ def adapt(tuning: Tuning, trace: Trace, least_chunks: int) -> Tuning:
     seen = jnp.mean((position - atlas.centre[mode]) ** 2 / variance[mode], 0)
     spread = (memory * tuning.spread + seen) / (memory + 1)
 
-    needed = jnp.clip(2 * tuning.length / step, least_chunks, 24) * 2**tuning.caution
+    needed = jnp.clip(5 * tuning.length / step - 3, least_chunks, 24) * 2**tuning.caution
     on_target = acceptance > 1 - 1.6 * rejection_wanted
     settled = chunks >= jnp.where(on_target, needed, 2 * needed)
-    return Tuning(atlas, step, spread, chunks, tuning.caution, settled)
+    return Tuning(atlas, step, 1 - acceptance, spread, chunks, tuning.caution, settled)

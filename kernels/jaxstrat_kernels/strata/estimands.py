@@ -6,10 +6,12 @@ import numpy as np
 from jax import Array
 
 from jaxstrat_kernels.blocks import sum_blocks
+from jaxstrat_kernels.random import block_uniforms
 from jaxstrat_kernels.strata.likelihood import (
     by_stratum,
     draw_slots,
     in_row_precision,
+    linear_index,
     membership_indices,
     mixture,
 )
@@ -17,7 +19,8 @@ from jaxstrat_kernels.strata.model import Data, Model, Parameters, Rows
 
 
 def _cell_index(model: Model, parameters: Parameters, cell: int, rows: Rows) -> Array:
-    return parameters.coefficients[np.array(model.coefficient_index[cell])] @ rows.outcome_terms
+    coefficients = parameters.coefficients[np.array(model.coefficient_index[cell])]
+    return linear_index(coefficients, rows.outcome_terms)
 
 
 def population(model: Model, vector: Array, data: Data) -> Array:
@@ -27,7 +30,7 @@ def population(model: Model, vector: Array, data: Data) -> Array:
 
     def linear_summand(rows: Rows, _: Array) -> Array:
         shares = model.membership.probabilities(membership_indices(parameters, rows))
-        return jnp.stack([jnp.inner(share * rows.weight, rows.outcome_terms) for share in shares])
+        return _weighted_sums(shares, rows.weight * rows.outcome_terms)
 
     def general_summand(rows: Rows, _: Array) -> tuple[Array, Array]:
         shares = model.membership.probabilities(membership_indices(parameters, rows))
@@ -35,7 +38,7 @@ def population(model: Model, vector: Array, data: Data) -> Array:
             shares[stratum] * model.family.mean(_cell_index(model, parameters, cell, rows))
             for cell, stratum in enumerate(cell_stratum)
         ]
-        return _weighted_sums(shares, rows), _weighted_sums(products, rows)
+        return _weighted_sums(shares, rows.weight), _weighted_sums(products, rows.weight)
 
     if model.family.linear:
         term_totals = sum_blocks(linear_summand, data.blocks, vector.dtype)
@@ -58,31 +61,29 @@ def finite_sample(model: Model, key: Array, vector: Array, data: Data, expected:
     scales = jnp.exp(parameters.log_scales)
 
     def summand(rows: Rows, block: Array) -> tuple[Array, Array]:
-        slot_key, outcome_key = jax.random.split(jax.random.fold_in(key, block))
-        shape, dtype = rows.weight.shape, rows.weight.dtype
-        posterior = mixture(model, parameters, rows).posterior
-        slots = draw_slots(jax.random.uniform(slot_key, shape, dtype), posterior)
-        members, noise = (
-            by_stratum(model, slots, rows),
-            jax.random.normal(outcome_key, shape, dtype),
-        )
+        for_stratum, for_outcome = block_uniforms(key, block, 2, rows.weight)
+        slots = draw_slots(for_stratum, mixture(model, parameters, rows).posterior)
+        members = by_stratum(model, slots, rows)
 
         def outcome(cell: int, stratum: int, arm: int) -> Array:
             scale = scales[model.scale_index[cell]] if model.scales else scales
-            imputed = model.family.draw(noise, _cell_index(model, parameters, cell, rows), scale)
+            imputed = model.family.draw(
+                for_outcome, _cell_index(model, parameters, cell, rows), scale
+            )
             seen = (rows.assigned == arm) | (stratum in model.excluded)
             return members[stratum] * jnp.where(seen, rows.response, imputed)
 
         outcomes = [outcome(cell, *pair) for cell, pair in enumerate(model.cells)]
-        return _weighted_sums(members, rows), _weighted_sums(outcomes, rows)
+        return _weighted_sums(members, rows.weight), _weighted_sums(outcomes, rows.weight)
 
     sizes, totals = sum_blocks(summand, data.blocks, vector.dtype)
     values = _assemble(model, sizes, totals / sizes[np.array(model.cells)[:, 0]], data)
     return jnp.where(jnp.isnan(values), expected, values)
 
 
-def _weighted_sums(columns: list[Array], rows: Rows) -> Array:
-    return jnp.stack([column @ rows.weight for column in columns])
+def _weighted_sums(columns: list[Array], weights: Array) -> Array:
+    """A column may be one number that holds for every row."""
+    return jnp.stack([jnp.inner(x, weights) if x.ndim else x * weights.sum(-1) for x in columns])
 
 
 def _assemble(model: Model, sizes: Array, means: Array, data: Data) -> Array:

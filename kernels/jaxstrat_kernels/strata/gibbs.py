@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
+from jax.scipy.special import ndtri
 
 from jaxstrat_kernels.blocks import sum_blocks
 from jaxstrat_kernels.links import Probit
+from jaxstrat_kernels.random import GAMMA_TRIES, block_uniforms, gamma, generator
 from jaxstrat_kernels.strata.likelihood import (
     by_stratum,
     draw_slots,
@@ -32,10 +34,11 @@ class Regressions(NamedTuple):
 
 def sweep(model: Model, key: Array, vector: Array, data: Data) -> Array:
     """Update every conjugate block. Each row must be one unit."""
-    keys = jax.random.split(key, 4)
-    nodes, cells = _augment(model, keys[0], vector, data)
-    noise = jax.random.normal(keys[1], (model.first_scale,), jnp.float32)
-    thresholds = jnp.log(jax.random.uniform(keys[2], (3,), jnp.float32))
+    nodes, cells = _augment(model, key, vector, data)
+    count = model.first_scale + 3 + 2 * GAMMA_TRIES * model.scales
+    uniform = jax.random.uniform(generator(key), (count,), jnp.float32, minval=2**-25)
+    noise, thresholds, tries = jnp.split(uniform, [model.first_scale, model.first_scale + 3])
+    noise, thresholds = ndtri(noise), jnp.log(thresholds)
     first = model.first_coefficient
 
     def update(vector: Array, start: int, values: Array, threshold: Array) -> Array:
@@ -46,7 +49,7 @@ def sweep(model: Model, key: Array, vector: Array, data: Data) -> Array:
         values = _draw_membership(model, noise[:first], vector, nodes, data)
         vector = update(vector, 0, values, thresholds[0])
     if model.scales:
-        values = _draw_log_scales(model, keys[3], cells, data)
+        values = _draw_log_scales(model, tries, cells, data)
         vector = update(vector, model.first_scale, values, thresholds[1])
     if model.family.conjugate:
         values = _draw_coefficients(model, noise[first:], vector, cells, data)
@@ -54,13 +57,15 @@ def sweep(model: Model, key: Array, vector: Array, data: Data) -> Array:
     return vector
 
 
-def _augment(model: Model, key: Array, vector: Array, data: Data) -> tuple[Regressions, ...]:
+def _augment(
+    model: Model, key: Array, vector: Array, data: Data
+) -> tuple[Regressions, Regressions]:
     """Impute strata and latent variables; sum them up for each membership node and each cell."""
     parameters = in_row_precision(model, vector, data.blocks)
 
     def summand(rows: Rows, block: Array) -> tuple[Regressions | None, Regressions | None]:
         count = 1 + model.nodes * model.membership.conjugate + (not model.family.linear)
-        uniforms = uniform_rows(jax.random.fold_in(key, block), count, rows.weight)
+        uniforms = block_uniforms(key, block, count, rows.weight)
         mixed = mixture(model, parameters, rows)
         slots = draw_slots(uniforms[0], mixed.posterior)
         nodes = cells = None
@@ -78,10 +83,6 @@ def _augment(model: Model, key: Array, vector: Array, data: Data) -> tuple[Regre
         return nodes, cells
 
     return sum_blocks(summand, data.blocks, vector.dtype)
-
-
-def uniform_rows(key: Array, count: int, like: Array) -> list[Array]:
-    return list(jax.random.uniform(key, (count, len(like)), jnp.float32).astype(like.dtype))
 
 
 def _regressions(masks: Iterable[Array], residuals: Iterable[Array], terms: Array) -> Regressions:
@@ -142,24 +143,11 @@ def _draw_coefficients(
     )
 
 
-def _draw_log_scales(model: Model, key: Array, cells: Regressions, data: Data) -> Array:
+def _draw_log_scales(model: Model, uniform: Array, cells: Regressions, data: Data) -> Array:
     pool = np.eye(model.scales)[list(model.scale_index)].T
     shape = 1 + 0.5 * pool @ cells.gram[:, 0]
     rate = VARIANCE_RATE * data.prior.residual_variance + 0.5 * pool @ cells.squares
-    return 0.5 * jnp.log(rate / draw_gamma(key, shape))
-
-
-def draw_gamma(key: Array, shape: Array) -> Array:
-    """Marsaglia and Tsang's (2000) method for shapes of 1 or more. It compiles in a moment.
-
-    Each try succeeds with probability above 0.95, so all 12 fail less than once in 10^15.
-    """
-    uniform = jax.random.uniform(key, (2, 12, *shape.shape), jnp.float32, minval=1e-12)
-    normal = jax.scipy.special.ndtri(uniform[0]).astype(shape.dtype)
-    centre = shape - 1 / 3
-    cube = (1 + normal / jnp.sqrt(9 * centre)) ** 3
-    accepted = jnp.log(uniform[1]) < 0.5 * normal**2 + centre * (1 - cube + jnp.log(cube))
-    return centre * jnp.take_along_axis(cube, jnp.argmax(accepted, 0)[None], 0)[0]
+    return 0.5 * jnp.log(rate / gamma(uniform.reshape(2, GAMMA_TRIES, -1), shape))
 
 
 def _obey_user(model: Model, threshold: Array, vector: Array, proposal: Array, data: Data) -> Array:

@@ -47,8 +47,18 @@ def in_row_precision(model: Model, vector: Array, blocks: Blocks) -> Parameters:
     return model.split(vector.astype(blocks.rows.weight.dtype))
 
 
+def linear_index(coefficients: Array, terms: Array) -> Array:
+    """An intercept alone stays one number, and so does all that is computed from it."""
+    return coefficients[0] if len(terms) == 1 else coefficients @ terms
+
+
+def _select(values: Array, indicators: Array) -> Array:
+    """`values @ indicators`. For a few values, the unrolled sum is cheaper than a product."""
+    return mix(list(values), indicators) if 0 < len(values) <= 4 else values @ indicators
+
+
 def membership_indices(parameters: Parameters, rows: Rows) -> list[Array]:
-    return [coefficients @ rows.membership_terms for coefficients in parameters.membership]
+    return [linear_index(node, rows.membership_terms) for node in parameters.membership]
 
 
 def mixture(model: Model, parameters: Parameters, rows: Rows) -> Mixture:
@@ -60,7 +70,7 @@ def mixture(model: Model, parameters: Parameters, rows: Rows) -> Mixture:
         share, membership_scores = model.membership.factor(slot.path, indices)
         index = parameters.coefficients @ slot.design
         density, *scores = model.family.factor(
-            rows.response, rows.observed, index, inverse_scales @ slot.scale_design
+            rows.response, rows.observed, index, _select(inverse_scales, slot.scale_design)
         )
         mantissa, exponent = share.times(density)
         joint = Factor(mantissa, exponent + _NEVER * slot.closed)

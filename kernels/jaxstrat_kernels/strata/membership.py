@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxstrat_kernels.links import Factor, Probit
-from jaxstrat_kernels.normal import both_tails
+from jaxstrat_kernels.normal import tails_to_average
 
 Paths = tuple[tuple[int, ...], ...]
 
@@ -33,7 +33,7 @@ class SequentialProbit:
 
     def probabilities(self, indices: Sequence[Array]) -> list[Array]:
         """Every stratum's probability."""
-        tails = [both_tails(index) for index in indices]
+        tails = [tails_to_average(index) for index in indices]
         return [
             math.prod(tail[side < 0] for side, tail in zip(path, tails, strict=True) if side)
             for path in self.paths
