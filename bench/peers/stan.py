@@ -84,15 +84,18 @@ def program(problem):
         for cell, (stratum, _) in enumerate(model.cells)
     ]
     lines = [
-        "data {", *tables, f"vector[{model.first_scale}] centre; vector[{model.first_scale}] spread; real rate; }}",
-        f"parameters {{ vector[{terms}] a; vector[{terms}] b; vector[{1 + max(problem.intercept)}] intercepts;",
+        "data {", *tables,
+        f"vector[{model.first_scale}] centre; vector[{model.first_scale}] spread; real rate; }}",
+        f"parameters {{ vector[{terms}] a; vector[{terms}] b;",
+        f"vector[{1 + max(problem.intercept)}] intercepts;",
         f"vector[{terms - 1}] slopes; vector<lower=0>[{model.scales}] variances; }}",
         f"model {{ vector[{model.scales}] sigma = sqrt(variances); variances ~ inv_gamma(1, rate);",
         "append_row(append_row(a, b), append_row(intercepts, slopes)) ~ normal(centre, spread);",
         *(_likelihood(problem, k, group) for k, group in enumerate(problem.groups)), "}",
         f"generated quantities {{ vector[3] shares; vector[{len(model.cells)}] means; {{",
         *_shares(case.link, "Wall", "nall", [0, 1, 2]), f"vector[nall] index = {index};",
-        *(f"shares[{k + 1}] = dot_product(wall, p{k}) / sum(wall);" for k in range(3)), *averages, "} }",
+        *(f"shares[{k + 1}] = dot_product(wall, p{k}) / sum(wall);" for k in range(3)),
+        *averages, "} }",
     ]  # fmt: skip
     return "\n".join(lines)
 

@@ -32,7 +32,7 @@ def fit(
     try:
         destinations = _destinations(out, data, spec)
         job = read_spec(spec)
-        options = job.fit_options | ({} if seed is None else {"seed": seed})
+        options: dict[str, Any] = job.fit_options | ({} if seed is None else {"seed": seed})
         fits = job.model.fit_many([job.read(path) for path in data], **options)
         headings = [f"== {path}\n" * (len(data) > 1) for path in data]
         typer.echo(

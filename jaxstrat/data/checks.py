@@ -23,7 +23,7 @@ def raising(sample: Sample) -> Refuse:
         if not np.any(bad):
             return
         if names is not None:
-            message = message.replace(WHICH, listed(names[i] for i in np.flatnonzero(bad)))
+            message = message.replace(WHICH, listed(names[i] for i in np.flatnonzero(bad).tolist()))
         elif np.ndim(bad):
             message = message.replace(WHICH, sample.describe_rows(bad))
         raise DataError(message)

@@ -43,7 +43,7 @@ class Formula:
     def regressors(self, levels: Levels) -> tuple[Regressor, ...]:
         """The intercept, then each term's columns, coded against reference levels as in R."""
         known = dict(levels)
-        present = {frozenset(term) for term in self.terms} | {frozenset()}
+        present = {frozenset(term) for term in (*self.terms, ())}
         result = [Regressor(INTERCEPT, INTERCEPT, ())]
         for term in self.terms:
             choices: list[list[tuple[str, int | None]]] = []

@@ -65,9 +65,10 @@ class Table:
             parsed = pd.to_numeric(values.astype(object), errors="coerce")
             if parsed.isna().any():
                 bad = values[parsed.isna().to_numpy()]
+                examples = bad.unique().tolist()
                 raise DataError(
-                    f"Column {name!r} must hold numbers, but has {listed(bad.unique().tolist(), 3)} "
-                    f"in {describe_rows(bad.index)}. Correct those values; if they are numbers, "
+                    f"Column {name!r} must hold numbers, but has {listed(examples, 3)} in "
+                    f"{describe_rows(bad.index)}. Correct those values; if they are numbers, "
                     "check the file's decimal mark and thousands separators."
                 )
             values = parsed
@@ -82,7 +83,7 @@ class Table:
         levels = found.tolist()
         if len(levels) > 2:
             raise DataError(
-                f"Column {name!r} must be binary, but has {len(levels):,} values: {listed(levels)}. "
+                f"Column {name!r} must be binary, but has the values {listed(levels)}. "
                 "Recode it, or keep the rows of two levels."
             )
         if isinstance(column, str):
@@ -168,7 +169,7 @@ def _as_pandas(frame: Any) -> pd.DataFrame:
         except ValueError as error:
             raise DataError(f"The columns do not make a table: {error}.") from error
     raise DataError(
-        f"Expected a pandas, Polars or Arrow table or a dict of columns, not {type(frame).__name__}. "
+        f"Expected a data frame or a dict of columns, not {type(frame).__name__}. "
         "jaxstrat.read_table reads files."
     )
 

@@ -58,7 +58,7 @@ def _build() -> bytes:
 def path_for(description: str, device: Any) -> Path | None:
     home = folder()
     facts = (description, device.id, device.device_kind, device.client.platform_version)
-    streams = jax.config.jax_threefry_partitionable
+    streams = jax.threefry_partitionable.value
     return home and home / hashlib.sha256(_build() + repr((facts, streams)).encode()).hexdigest()
 
 
@@ -71,10 +71,10 @@ def _link_linear_algebra() -> None:
 def load(path: Path, device: Any) -> Any:
     """The stored function, or None. Whatever is wrong with the file, compiling again mends it."""
     with suppress(Exception):
-        parts = pickle.loads(path.read_bytes())
+        code, inputs, outputs = pickle.loads(path.read_bytes())
         path.touch()
         _link_linear_algebra()
-        return deserialize_and_load(*parts, backend=device.client, execution_devices=[device])
+        return deserialize_and_load(code, inputs, outputs, device.client, [device])
     return None
 
 

@@ -1,5 +1,6 @@
 """Compile stages ahead of time, in parallel, and only once."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -14,15 +15,19 @@ from jaxstrat.engine import cache
 from jaxstrat_kernels.control import select
 from jaxstrat_kernels.stage import Stage, State
 
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
+    # The functions already compile side by side; splitting each of them further doubles the work.
+    "xla_cpu_parallel_codegen_split_count": 1,
     # The driver gives each core its own lanes. XLA's threads would only contend with them.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+# LLVM's effort for each function of a stage. Nearly all the running time is spent in `work`.
+_OPTIMISATION = {"init": 0, "work": 2, "advance": 1, "finish": 1}
 _REMEMBERED = 64  # compiled stages
 
 _lock = threading.Lock()
-_compiled: OrderedDict[Hashable, "Functions"] = OrderedDict()
+_compiled: OrderedDict[Any, "Functions"] = OrderedDict()
 
 
 class Shape(NamedTuple):
@@ -54,6 +59,12 @@ def kernel_settings() -> Iterator[None]:
         yield
 
 
+def cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def signature(tree: Any) -> Hashable:
     leaves, structure = jax.tree.flatten(tree)
     return structure, tuple((leaf.shape, leaf.dtype.name) for leaf in leaves)
@@ -64,7 +75,7 @@ def compile_program(
 ) -> list[Functions]:
     """Trace the stages in turn. They compile in the background while the first ones run."""
     compiled, earlier = [], None
-    pool = ThreadPoolExecutor(thread_name_prefix="jaxstrat-compile")
+    pool = ThreadPoolExecutor(cores())
     with _lock:
         for stage in stages:
             identity = (stage, shape, signature((inputs, earlier)))
@@ -117,7 +128,7 @@ class _Builder(NamedTuple):
         path = None
         if self.description is not None:
             facts = (self.description, function.__name__, self.shape.members, signature(arguments))
-            path = cache.path_for(repr((facts, _CPU_OPTIONS)), device)
+            path = cache.path_for(repr(facts), device)
         if path is not None and (stored := cache.load(path, device)) is not None:
             ready: Future[Any] = Future()
             ready.set_result(stored)
@@ -130,9 +141,13 @@ class _Builder(NamedTuple):
         batched = jax.vmap(function) if self.shape.members > 1 else function
         lowered = jax.jit(batched, donate_argnums=donate, out_shardings=sharding).lower(*specs)
 
+        options = _CPU_OPTIONS | {
+            "xla_backend_optimization_level": _OPTIMISATION[function.__name__]
+        }
+
         def build() -> Any:
             with kernel_settings():
-                executable = lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
+                executable = lowered.compile(options if device.platform == "cpu" else None)
             if path is not None:
                 cache.store(path, executable)
             return executable

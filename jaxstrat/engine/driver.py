@@ -1,7 +1,6 @@
 """Run batches of jobs chunk by chunk, on every core or device."""
 
 import math
-import os
 import queue
 import threading
 from collections import defaultdict
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat.engine.compiler import Shape, compile_program, kernel_settings, signature
+from jaxstrat.engine.compiler import Shape, compile_program, cores, kernel_settings, signature
 from jaxstrat.engine.progress import Meter, show_progress
 from jaxstrat_kernels.stage import Stage
 
@@ -46,8 +45,7 @@ def workers() -> list[Any]:
     devices = jax.local_devices()
     if len(devices) > 1 or devices[0].platform != "cpu":
         return devices
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return devices * (cores or 1)
+    return devices * cores()
 
 
 def run(jobs: Sequence[Job], progress: bool = True) -> list[Any]:

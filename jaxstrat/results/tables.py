@@ -26,7 +26,7 @@ _ADVICE = {
         "The likelihood is flat in some direction, so the data do not identify this model, and "
         "the estimates are one of many that fit equally well."
     ),
-    Status.COLLAPSED_SCALE: "A scale collapses onto a few outcomes, where the likelihood has no bound.",
+    Status.COLLAPSED_SCALE: "A scale collapses onto a few outcomes.",
     Status.NOT_FINITE: "The density is not finite at any start.",
 }
 
@@ -55,7 +55,7 @@ def _status_text(code: Any) -> str:
     return Status(int(code)).name.lower().replace("_", " ")
 
 
-def _modes_table(modes: Modes, names: Names, **columns: np.ndarray) -> pd.DataFrame:
+def _modes_table(modes: Modes, names: Names, **columns: Any) -> pd.DataFrame:
     reported = dict(zip(names.reported, modes.report.T, strict=False))
     table = {"loglik": modes.loglik, **columns, "status": list(map(_status_text, modes.status))}
     table |= {name: reported[name] for name in names.estimands if name in reported}
@@ -122,9 +122,9 @@ def _from_posterior(raw: Posterior, names: Names, ess: int) -> tuple[pd.DataFram
             f"The posterior has {rivals} modes that matter, so a mean and an interval may describe "
             "it poorly. See `modes` and `plot()`."
         )
-    if (rate := record.divergences / record.visits.sum()) > 0.002:
+    if record.divergences > 2 and (rate := record.divergences / record.visits.sum()) > 0.0005:
         warnings.append(
-            f"{rate:.1%} of the trajectories diverged, so the chains may miss a narrow part of "
+            f"{rate:.2%} of the trajectories diverged, so the chains may miss a narrow part of "
             "the posterior. Compare another method, or use firmer priors."
         )
     modes = _modes_table(raw.modes, names, weight=raw.weights)
@@ -143,10 +143,10 @@ def _sampler_failure(raw: Posterior, names: Names, ess: int, draws: np.ndarray) 
     if not np.isfinite(raw.modes.log_density).any():
         return f"{_ADVICE[Status.NOT_FINITE]} Check that the data lie within the model's support."
     if not (finite := np.isfinite(draws).all(1)).all():
-        return f"Some draws of {names.reported[np.argmin(finite)]} are not finite."
+        return f"Some draws of {names.reported[int(np.argmin(finite))]} are not finite."
     if raw.precise:
         return None
-    worst, least = np.nanargmax(record.r_hat), np.nanargmin(record.ess)
+    worst, least = int(np.nanargmax(record.r_hat)), int(np.nanargmin(record.ess))
     return (
         f"The budget of {record.visits.sum():,} draws ended with an R-hat of "
         f"{record.r_hat[worst]:.3f} for {names.reported[worst]} (at most {R_HAT_LIMIT} is needed) "

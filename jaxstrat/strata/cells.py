@@ -86,7 +86,8 @@ class Cells:
         sides = str(statement).split(">")
         if len(sides) != 2:
             raise ModelError(
-                f'An ordering reads "always > protected" or "always, 1 > protected, 1", not {statement!r}.'
+                'An ordering reads "always > protected" or "always, 1 > protected, 1", '
+                f"not {statement!r}."
             )
         across_arms = all("," in side for side in sides)
         pairs = [

@@ -36,7 +36,7 @@ class Layout:
         else:
             sharing = [slopes] * len(regressors)
             self.cells.partition(slopes)  # a mistake is one even where there are no slopes
-        return [self.cells.partition(rule) for rule in ["separate", *sharing]]  # type: ignore[arg-type]
+        return [self.cells.partition(rule) for rule in ["separate", *sharing]]
 
     @cached_property
     def model(self) -> Model:

@@ -53,8 +53,8 @@ def membership_model(strata: Strata, link: str, sequence: Sequence[Any] | None) 
 
 
 def _leaves(tree: Any) -> list[str]:
-    if not isinstance(tree, list | tuple) or not tree:
-        return [tree]
+    if not (isinstance(tree, list | tuple) and tree):
+        return [str(tree)]
     return [leaf for branch in tree for leaf in _leaves(branch)]
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxstrat.data.checks import Refuse, require_finite
+from jaxstrat.data.checks import WHICH, Refuse, require_finite
 from jaxstrat.data.design import standardise
 from jaxstrat.data.padding import Blocking
 from jaxstrat.data.sample import Sample, Schema
@@ -67,7 +67,7 @@ class StrataPlan:
                     for arm in (0, 1)
                 ]
             ),
-            f"No unit in the <which> arm has an outcome: {name!r} exists only{among}.",
+            f"No unit in the {WHICH} arm has an outcome: {name!r} exists only{among}.",
             ["control", "treated"],
         )
 
@@ -99,7 +99,7 @@ class StrataPlan:
     def _units(
         self, membership: Any, outcome: Any, centre: Any, scale: Any, outcomes: Any
     ) -> Units:
-        """Undo the standardisation: a cell's coefficients are `scale * outcome.T @ standardised`."""
+        """Undo the standardisation: a cell's coefficients are `scale * outcome.T @ standard`."""
         xp, model, term = (
             membership.__array_namespace__(),
             self.layout.model,
@@ -113,7 +113,9 @@ class StrataPlan:
             (model.first_coefficient, scale * meet_in_a_cell * outcome.T[term[:, None], term]),
             (model.first_scale, xp.eye(model.scales)),
         ]
-        matrix = sum(xp.pad(part, (first, model.size - first - len(part))) for first, part in parts)
+        matrix: Any = sum(
+            xp.pad(part, (first, model.size - first - len(part))) for first, part in parts
+        )
         log_scale = xp.log(scale)
         shift = [
             xp.zeros(model.first_coefficient),
@@ -122,7 +124,7 @@ class StrataPlan:
         ]
         return Units(
             matrix, xp.concatenate(shift), *map(xp.asarray, (centre, scale, -outcomes * log_scale))
-        )  # type: ignore[arg-type]
+        )
 
     def result(self, raw: Any, data: Data, sample: Sample) -> Fit:
         fields = tabulate(raw, self.layout.names(self.settings.finite_sample), self.effort.ess)

@@ -38,7 +38,7 @@ class Priors:
     def _owner(self) -> dict[int, str]:
         """The key that governs each parameter: its own name, or else the last pattern to match."""
         names = self.layout.parameter_names
-        owner = {}
+        owner: dict[int, str] = {}
         for key in sorted(self.stated, key=lambda key: key in names):
             pattern = re.escape(key) if key in names else re.escape(key).replace(r"\*", ".*")
             matched = [number for number, name in enumerate(names) if re.fullmatch(pattern, name)]
@@ -58,13 +58,13 @@ class Priors:
             for key, distribution in self.stated.items()
             if (numbers := [number for number, owner in self._owner.items() if owner == key])
         )
-        return Prior(
-            mean=np.concatenate([mean, np.zeros_like(sd)]),  # type: ignore[arg-type]
-            sd=np.concatenate([np.full_like(mean, layout.membership.stretch), sd]),  # type: ignore[arg-type]
-            residual_variance=residual_variance,
-            is_default=~np.isin(np.arange(model.size), list(self._owner)),  # type: ignore[arg-type]
-            custom=custom,  # type: ignore[arg-type]
-        )
+        fields: dict[str, Any] = {
+            "mean": np.concatenate([mean, np.zeros_like(sd)]),
+            "sd": np.concatenate([np.full_like(mean, layout.membership.stretch), sd]),
+            "is_default": ~np.isin(np.arange(model.size), list(self._owner)),
+            "custom": custom,
+        }
+        return Prior(residual_variance=residual_variance, **fields)
 
     @cached_property
     def _supports(self) -> dict[int, tuple[float, float]]:

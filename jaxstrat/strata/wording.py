@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 def title(settings: "PrincipalStrata") -> str:
     assigned, *intermediates = settings.strata.columns
-    return f"Effect of {assigned} on {settings.outcome.response.text}, by strata of {' and '.join(intermediates)}"
+    outcome, by = settings.outcome.response.text, " and ".join(intermediates)
+    return f"Effect of {assigned} on {outcome}, by strata of {by}"
 
 
 def assumptions(settings: "PrincipalStrata", layout: Layout) -> tuple[str, ...]:
@@ -25,7 +26,7 @@ def assumptions(settings: "PrincipalStrata", layout: Layout) -> tuple[str, ...]:
     assigned, *intermediates = strata.columns
     members = (s.name if s.name == s.label else f"{s.name} ({s.label})" for s in strata.members)
     lines = [
-        f"{assigned} is as good as random given the covariates, and units do not affect each other.",
+        f"{assigned} is as good as random given the covariates, and units do not interfere.",
         f"Every unit is one of: {', '.join(members)}. The digits give {' / '.join(intermediates)} "
         "under control, then under treatment.",
     ]
@@ -80,7 +81,7 @@ def warnings(
         if not np.all([sample.columns[c] == int(v) for c, v in values if v != "*"], 0).any():
             lines.append(
                 f"No unit has {strata.describe(group)}. If none can, rule out "
-                f"{', '.join(strata.names[k] for k in allowed)} with `one_sided`, `monotone` or `drop`."
+                f"{listed(strata.names[k] for k in allowed)} by `one_sided`, `monotone` or `drop`."
             )
     if np.linalg.matrix_rank(strata.table().to_numpy(float)) < len(strata.names):
         lines.append(
@@ -93,8 +94,9 @@ def warnings(
         far = np.abs(coefficients.mean(0) - prior.mean) > 4 * prior.sd
         held = np.flatnonzero((wide | far) & prior.is_default[: len(wide)])
         if len(held):
+            names = listed((layout.parameter_names[k] for k in held), 4)
             lines.append(
-                f"The default prior holds up {listed((layout.parameter_names[k] for k in held), 4)}: "
-                "the data say little there, or a covariate separates a binary response. Try other priors."
+                f"The default prior holds up {names}: the data say little there, or a covariate "
+                "separates a binary response. Try other priors."
             )
     return tuple(lines)

@@ -34,7 +34,7 @@ def sum_blocks(summand: Callable[[Any, Array], Any], blocks: Blocks, dtype: DTyp
     if len(jax.tree.leaves(blocks.rows)[0]) == 1:
         return term(block(0), first)
 
-    # Carrying the block keeps its slicing out of the fused arithmetic, which XLA can then vectorise.
+    # Carrying the block keeps its slicing out of the arithmetic, which XLA can then vectorise.
     def add_block(number: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         total, rows = carry
         return jax.tree.map(jnp.add, total, term(rows, number)), block(number + 1)

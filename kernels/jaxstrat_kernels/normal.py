@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +19,7 @@ _DEGREE = {"float32": 9, "float64": 24}
 def _mills_polynomial(degree: int) -> list[float]:
     """Interpolate (x + pivot) * Mills(x), which is smooth in s = (x - pivot) / (x + pivot)."""
 
-    def scaled_ratio(s: np.ndarray) -> np.ndarray:
+    def scaled_ratio(s: Any) -> Any:
         x = _PIVOT * (1 + s) / (1 - s)
         return (x + _PIVOT) * math.sqrt(math.pi / 2) * erfcx(x / math.sqrt(2))
 

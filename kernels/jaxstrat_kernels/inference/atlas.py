@@ -24,12 +24,12 @@ class Atlas(NamedTuple):
     """The modes worth visiting, heaviest first."""
 
     source: Array  # the slot of `Modes` that each came from
-    log_weight: Array  # Laplace's approximation; -inf beyond `count`
+    log_weight: Array  # Laplace's approximation; -inf beyond `live`
     centre: Array
     root: Array
     whiten: Array  # the inverse of `root`
     log_volume: Array
-    count: Array
+    live: Array  # how many slots are in use
 
 
 def log_masses(modes: Modes) -> Array:
@@ -95,7 +95,7 @@ def refit(atlas: Atlas, position: Array, gradient: Array, mode: Array, trust: Ar
             log_volume=atlas.log_volume.at[k].set(_log_volume(root)),
         )
 
-    return lax.fori_loop(0, atlas.count, refit_one, atlas)
+    return lax.fori_loop(0, atlas.live, refit_one, atlas)
 
 
 def _moments(values: Array, count: Array, trust: Array) -> tuple[Array, Array]:

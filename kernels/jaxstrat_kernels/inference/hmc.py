@@ -10,7 +10,8 @@ from jaxstrat_kernels.control import select
 from jaxstrat_kernels.inference.atlas import Atlas, locate
 
 LogDensity = Callable[[Array], tuple[Array, Array]]
-DIVERGENCE = 1000.0  # an energy error beyond this is a divergence, as in Stan
+# An energy error beyond this is a divergence. Stan's 1000 would miss funnels on short trajectories.
+DIVERGENCE = 30.0
 
 
 class Chain(NamedTuple):

@@ -86,7 +86,9 @@ class ModeSearch:
             near = jnp.sum(gaps @ precision * gaps, 1) < 0.25
             # Climbs end anywhere along a ridge, and at any depth of a spike.
             level = (mode.status != Status.OK) & (top.value - climbers.value < 1e-4)
-            spikes = jax.vmap(self.target.trouble, (0, None, None))(climbers.position, False, data)
+            spikes = jax.vmap(self.target.trouble, (0, None, None))(
+                climbers.position, jnp.array(False), data
+            )
             spike = (spikes != Status.OK) & (spikes == mode.status)
             return mode, (remaining & ~(near | level | spike)).at[highest].set(False)
 

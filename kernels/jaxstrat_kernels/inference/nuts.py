@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxstrat_kernels.control import select
 from jaxstrat_kernels.inference.atlas import Atlas
-from jaxstrat_kernels.inference.hmc import DIVERGENCE, Chain, LogDensity, Outcome, pick, place
+from jaxstrat_kernels.inference.hmc import Chain, LogDensity, Outcome, pick, place
 from jaxstrat_kernels.random import generator
 
 
@@ -26,14 +26,14 @@ def move(
     log_density: LogDensity, atlas: Atlas, key: Array, chain: Chain, step_size: Array
 ) -> tuple[Chain, Outcome]:
     """NUTS is reversible, so its draw is a proposal that needs only the ratio of the r_k."""
-    import blackjax  # noqa: PLC0415  (importing it starts JAX's backend)
+    import blackjax
 
     choice_key, tree_key = jax.random.split(generator(key))
     choice, threshold = jax.random.uniform(choice_key, (2,))
     mode = pick(choice, jnp.exp(chain.log_belonging))
     root, centre = atlas.root[mode], atlas.centre[mode]
     scalar = with_known_gradient(log_density)
-    end, info = blackjax.nuts.build_kernel(divergence_threshold=DIVERGENCE)(
+    end, info = blackjax.nuts.build_kernel()(
         tree_key,
         blackjax.mcmc.hmc.HMCState(chain.whitened[mode], chain.log_density, chain.gradient @ root),
         lambda whitened: scalar(centre + root @ whitened),

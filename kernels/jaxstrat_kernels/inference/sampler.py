@@ -74,7 +74,7 @@ class Sampler:
         noise = jax.random.normal(
             generator(offset_key(key, 0, -1)), (SUPERCHAINS, len(frame)), jnp.float32
         )
-        mode = superchain % atlas.count
+        mode = superchain % atlas.live
         position = atlas.centre[mode] + jnp.einsum(
             "cij,cj->ci", atlas.root[mode], noise[superchain]
         )

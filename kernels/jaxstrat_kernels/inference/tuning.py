@@ -69,7 +69,7 @@ def trajectory(tuning: Tuning, iteration: Array) -> tuple[Array, Array]:
 def jump_is_due(atlas: Atlas, iteration: Array) -> Array:
     """Jump at every iteration between rival modes, and at every eighth if one dominates."""
     rate = jnp.clip(4 * jnp.sqrt(-jnp.expm1(atlas.log_weight[0])), 1 / 8, 1)
-    return (atlas.count > 1) & (iteration * math.sqrt(2) % 1 < rate)
+    return (atlas.live > 1) & (iteration * math.sqrt(2) % 1 < rate)
 
 
 def adapt(tuning: Tuning, trace: Trace, least_chunks: int) -> Tuning:

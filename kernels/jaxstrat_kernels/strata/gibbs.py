@@ -144,7 +144,7 @@ def _draw_coefficients(
 
 
 def _draw_log_scales(model: Model, uniform: Array, cells: Regressions, data: Data) -> Array:
-    pool = np.eye(model.scales)[list(model.scale_index)].T
+    pool = jnp.asarray(np.eye(model.scales)[list(model.scale_index)].T)
     shape = 1 + 0.5 * pool @ cells.gram[:, 0]
     rate = VARIANCE_RATE * data.prior.residual_variance + 0.5 * pool @ cells.squares
     return 0.5 * jnp.log(rate / gamma(uniform.reshape(2, GAMMA_TRIES, -1), shape))

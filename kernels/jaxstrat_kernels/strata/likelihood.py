@@ -6,6 +6,7 @@ and runs several times slower on a stacked one.
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -108,7 +109,8 @@ def draw_slots(uniform: Array, posterior: Sequence[Array]) -> list[Array]:
     """Impute each row's stratum, as an indicator for each slot."""
     # Open slots come first. Counting from the end leaves any rounding to slot 0, always open.
     reached = [uniform < total(posterior[slot:]) for slot in range(1, len(posterior))]
-    pairs = zip([True, *reached], [*reached, jnp.zeros_like(uniform, bool)], strict=True)
+    everywhere = jnp.ones_like(uniform, bool)
+    pairs = pairwise([everywhere, *reached, ~everywhere])
     return [(here & ~beyond).astype(uniform.dtype) for here, beyond in pairs]
 
 

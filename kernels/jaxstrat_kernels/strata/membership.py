@@ -4,7 +4,6 @@ Each has one linear index for each *node*, one fewer than there are strata. A st
 holds a number for each node, and says how the stratum's probability uses that node.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -35,7 +34,7 @@ class SequentialProbit:
         """Every stratum's probability."""
         tails = [tails_to_average(index) for index in indices]
         return [
-            math.prod(tail[side < 0] for side, tail in zip(path, tails, strict=True) if side)
+            reduce(jnp.multiply, (tails[node][side < 0] for node, side in enumerate(path) if side))
             for path in self.paths
         ]
 
@@ -63,5 +62,5 @@ class MultinomialLogit:
 def _shifted_odds(indices: Sequence[Array]) -> tuple[Array, list[Array], Array]:
     """The largest index; the odds relative to it, the reference's last; one over their sum."""
     largest = jnp.maximum(reduce(jnp.maximum, indices), 0)
-    odds = [jnp.exp(index - largest) for index in (*indices, 0)]
+    odds = [jnp.exp(index - largest) for index in (*indices, jnp.zeros_like(largest))]
     return largest, odds, 1 / reduce(jnp.add, odds)
