@@ -23,7 +23,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 # LLVM's effort for each function of a stage. Nearly all the running time is spent in `work`.
-_OPTIMISATION = {"init": 0, "work": 2, "advance": 1, "finish": 1}
+_OPTIMISATION: dict[str, Any] = {"init": 0, "work": 2, "advance": 1, "finish": 1}
 _REMEMBERED = 64  # compiled stages
 
 _lock = threading.Lock()
