@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from importlib import import_module
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -31,8 +32,10 @@ def read_table(
                 table = pd.read_excel(path, skiprows=skip_rows, na_values=_MISSING)
             case ".dta":
                 table = pd.read_stata(path)
-            case ".sas7bdat" | ".xpt":
+            case ".sas7bdat":
                 table = pd.read_sas(path, encoding="infer")
+            case ".xpt":  # pandas reads this format's 0 as 5e-79
+                table = import_module("pyreadstat").read_xport(path)[0]
             case ".sav":
                 table = pd.read_spss(path)
             case _:

@@ -54,7 +54,9 @@ class Formula:
                 coded = [(f"{factor.text}[{name}]", k) for k, name in enumerate(known[factor.text])]
                 choices.append([*coded[frozenset(term) - {factor} in present :]])
             label = ":".join(factor.text for factor in term)
-            for combination in itertools.product(*choices):
+            # Indicators of every combination of levels would add up to the intercept.
+            first = int(all(options[0][1] == 0 for options in choices))
+            for combination in list(itertools.product(*choices))[first:]:
                 names, codes = zip(*combination, strict=True)
                 result.append(
                     Regressor(":".join(names), label, tuple(zip(term, codes, strict=True)))

@@ -27,8 +27,8 @@ def standardised_draws(layout: Layout, fields: Mapping[str, Any], data: Data) ->
     else:
         values = np.array([fields["_parameters"]["estimate"]])
     first = layout.model.first_scale
-    with np.errstate(divide="ignore"):
-        affine = np.hstack([values[:, :first], np.log(values[:, first:])])
+    scales = np.maximum(values[:, first:], np.finfo(float).tiny)  # a collapsed one may be 0
+    affine = np.hstack([values[:, :first], np.log(scales)])
     return (affine - data.units.shift) @ np.linalg.inv(data.units.matrix).T
 
 

@@ -1,0 +1,70 @@
+"""The strata algebra, and mistakes in a model."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpyro.distributions import Normal, Poisson
+
+import jaxstrat as js
+from jaxstrat.strata.membership import membership_model
+from synthetic import trial, usual_model
+
+
+def test_the_standard_designs():
+    assert js.noncompliance("z", "d").names == ("never", "complier", "always")
+    assert js.noncompliance("z", "d", one_sided=True).names == ("never", "complier")
+    assert js.truncation("z", "s", monotone="decreasing").names == ("never", "harmed", "always")
+    table = js.noncompliance("z", "d", monotone=False).table()
+    assert table.columns[table.loc["0", "1"]].tolist() == ["defier", "always"]
+
+
+def test_nested_intermediates():
+    first = js.Intermediate("enrolled", monotone="increasing")
+    strata = js.Strata("z", [first, js.Intermediate("active", defined_if="enrolled")])
+    assert strata.names == ("00/**", "01/*0", "01/*1", "11/00", "11/01", "11/10", "11/11")
+    assert len(strata.drop("11/10").names) == 6
+
+
+def test_every_stratum_is_in_one_group_of_each_arm():
+    kinds = [None, "increasing", "decreasing"]
+    for first, second, parent in itertools.product(kinds, kinds, [None, "a"]):
+        strata = js.Strata("z", [js.Intermediate("a", first), js.Intermediate("b", second, parent)])
+        assert (strata.table().groupby(level="z").sum() == 1).all(axis=None)
+
+
+@pytest.mark.parametrize("sequence", [None, ["never", ["protected", "harmed"], "always"]])
+def test_probit_priors_expect_equal_shares(sequence):
+    membership = membership_model(js.truncation("z", "s"), "probit", sequence)
+    indices = np.random.default_rng(1).normal(membership.intercept_means, 1, (100_000, 3))
+    shares = np.mean(membership.kernel.probabilities(list(np.float32(indices.T))), 1)
+    assert shares == pytest.approx([0.25] * 4, abs=0.004)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"exclusion": ["nevr"]}, "Did you mean 'never'"),
+        ({"method": "mle"}, "Did you mean 'ml'"),
+        ({"formula": "y ~ age + d"}, "before assignment"),
+        ({"formula": "y ~ age - 1"}, "intercept"),
+        ({"formula": "y ~ age^2"}, r"I\(age\*\*2\)"),
+        ({"formula": "y ~ open('x')"}, "does not allow"),
+        ({"formula": "y ~ age +"}, "Cannot read"),
+        ({"sequence": ["never", "always"]}, "each of"),
+        ({"ordering": ["never > always", "always > never"]}, "circular"),
+        ({"ordering": ["never, 0 > never, 1"]}, "circular"),
+        ({"priors": {"outcome[agee]": Normal()}}, r"Did you mean 'outcome\[age\]'"),
+        ({"priors": {"outcome[age]": Poisson(1.0)}}, "continuous"),
+        ({"finite_sample": True, "method": "ml"}, "need a sampler"),
+    ],
+)
+def test_mistakes_are_named(settings, message):
+    with pytest.raises(js.ModelError, match=message):
+        usual_model(**settings).fit(trial())
+
+
+@pytest.mark.parametrize("option", [{"ess": 0}, {"chains": 12}, {"seed": -1}, {"max_draws": 0.5}])
+def test_mistakes_in_the_effort_are_named(option):
+    with pytest.raises(js.ModelError, match=next(iter(option))):
+        usual_model().fit(trial(), **option)
