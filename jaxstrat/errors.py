@@ -39,6 +39,14 @@ def require_choice(what: str, name: Any, known: Collection[Any]) -> None:
         raise ModelError(unknown(what, name, known))
 
 
+def as_texts(what: str, value: Any) -> tuple[str, ...]:
+    """One text, several or none."""
+    items = () if value is None else (value,) if isinstance(value, str) else value
+    if not isinstance(items, Collection) or not all(isinstance(item, str) for item in items):
+        raise ModelError(f"`{what}` must be a list of strings, not {value!r}.")
+    return tuple(items)
+
+
 def require_whole(what: str, value: Any, least: int, most: int) -> int:
     if (
         isinstance(value, bool)

@@ -21,7 +21,7 @@ received = "d"
 
 [outcome]
 family = "Gaussian"
-formula = "y ~ age"
+formula = "y ~ age + site"
 
 [model]
 exclusion = ["never", "always"]
@@ -54,6 +54,7 @@ WRITERS = {
     "european.csv": lambda path: TABLE.to_csv(path, sep=";", decimal=",", index=False),
     "tabs.tsv": lambda path: TABLE.to_csv(path, sep="\t", index=False),
     "headers.csv": lambda path: TABLE.rename(columns=lambda c: f" {c.upper()} ").to_csv(path),
+    "spaces.csv": lambda path: path.write_text(TABLE.to_csv(index=False).replace("h\n", "h \n", 9)),
     "gaps.csv": lambda path: path.write_text(TABLE.to_csv(index=False) + "\n,,,,,\n\n"),
     "table.parquet": TABLE.to_parquet,
     "table.xlsx": TABLE.to_excel,
@@ -68,7 +69,7 @@ def test_every_file_gives_the_tables_answer(name, fit, tmp_path):
     WRITERS[name](tmp_path / name)
     result = fit(tmp_path / name)
     assert (result.exit_code, result.stderr) == (0, "")
-    assert result.stdout == f"{usual_model(method='ml').fit(TABLE)}\n"
+    assert result.stdout == f"{usual_model('y ~ age + site', 'ml').fit(TABLE)}\n"
 
 
 def test_a_title_above_the_header(fit, clean):

@@ -63,6 +63,17 @@ def test_a_batch_of_maximisations_gives_each_table_its_own_answer(batch_sizes):
     assert sum(fit.converged for fit in together) >= 5
 
 
+def test_wide_models_in_batches_on_two_threads_do_not_hang():
+    script = """
+import faulthandler
+faulthandler.dump_traceback_later(300, exit=True)
+names, normal = [f"x{k}" for k in range(15)], np.random.default_rng(1).normal
+tables = [trial(400, seed).assign(**{x: normal(size=400) for x in names}) for seed in range(20)]
+print(len(usual_model("y ~ " + " + ".join(names), "ml").fit_many(tables)))
+"""
+    assert in_new_process(script) == "20\n"
+
+
 def test_a_bad_table_in_a_batch_is_named():
     with pytest.raises(js.DataError, match=r"tables\[1\].*'age'"):
         usual_model().fit_many([trial(), trial().drop(columns="age")])
@@ -77,7 +88,7 @@ def test_the_seed_fixes_the_draws_and_all_its_bits_count():
     assert not (first == other).any()
 
 
-def test_nothing_compiles_for_a_new_seed_or_a_similar_table(caplog, monkeypatch):
+def test_nothing_compiles_for_a_new_seed_or_a_similar_table(monkeypatch):
     usual_model().fit(trial(600))
     monkeypatch.setenv("JAXSTRAT_CACHE", "off")
     monkeypatch.setattr(jax.stages.Lowered, "compile", None)

@@ -43,3 +43,32 @@ def test_far_modes_of_unlike_widths_and_a_constrained_site():
 def test_a_discrete_site_is_refused():
     with pytest.raises(js.ModelError, match="'k' is discrete"):
         js.NumPyroModel(lambda: numpyro.sample("k", distributions.Poisson(2.0))).fit()
+
+
+def test_modes_far_from_zero_are_found_from_the_prior():
+    def model():
+        parts = distributions.Normal(jnp.array([20.0, 60.0]))
+        weights = distributions.Categorical(jnp.array([0.3, 0.7]))
+        numpyro.sample("x", distributions.MixtureSameFamily(weights, parts))
+
+    assert_mean(js.NumPyroModel(model).fit(seed=1), "x", 48)
+
+
+def test_a_regression_in_large_units_has_one_mode():
+    def regression(y, age):
+        a, b = numpyro.sample("beta", distributions.Normal(0, jnp.array([1e5, 1e4])))
+        sd = numpyro.sample("sd", distributions.HalfNormal(1e5))
+        numpyro.sample("y", distributions.Normal(a + b * age, sd), obs=y)
+
+    fit = js.NumPyroModel(regression).fit(trial().eval("y = 3000 * y"))
+    assert (fit.failure, fit.warnings) == (None, ())
+
+
+def test_a_density_that_is_nowhere_finite_ends_at_once():
+    def model():
+        numpyro.factor("never", jnp.log(-jnp.exp(numpyro.sample("x", distributions.Normal()))))
+
+    fit = js.NumPyroModel(model).fit()
+    assert "not finite at any start" in fit.failure
+    with pytest.warns(js.ConvergenceWarning):
+        assert fit.draws("x").shape == (8, 32)

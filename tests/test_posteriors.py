@@ -8,7 +8,7 @@ import pytest
 from numpyro.distributions import Normal, Uniform
 from pytest import approx
 from scipy.special import betaln, comb, softmax
-from scipy.stats import norm
+from scipy.stats import beta, norm
 
 import jaxstrat as js
 from synthetic import SAMPLERS, assert_mean, count_model, everything, trial, usual_model
@@ -81,6 +81,36 @@ def test_an_ordering_and_a_bounded_prior_truncate_the_posterior(method):
     assert (fit.draws("mean[never, 0]") >= fit.draws("mean[complier, 0]")).all()
     assert_mean(fit, "effect[complier]", np.average(exact["effect"], weights=weights))
     assert_mean(fit, "share[complier]", np.average(exact["complier"], weights=weights))
+
+
+def test_an_ordering_with_two_routes_between_its_ends():
+    """Draws without the ordering, where they happen to obey it, are draws with it."""
+    table = trial(300).assign(y=np.random.default_rng(1).normal(size=300)).eval("y = y + 0.3 * d")
+    ordering = ["always > complier", "complier > never"]
+    ordered, free = (
+        usual_model("y ~ 1", ordering=o).fit(table, seed=1, ess=ess)
+        for o, ess in ((ordering, 2000), ([], 40_000))
+    )
+
+    def obeys(fit):
+        compliers = np.array([fit.draws(f"mean[complier, {arm}]") for arm in (0, 1)])
+        low, high = fit.draws("mean[never, 0]"), fit.draws("mean[always, 0]")
+        return ((low < compliers) & (compliers < high)).all(0)
+
+    assert obeys(ordered).all()
+    assert 0.02 < obeys(free).mean() < 0.5
+    for name in ("mean[never, 0]", "mean[complier, 1]", "mean[always, 0]", "effect[complier]"):
+        assert_mean(ordered, name, free.draws(name)[obeys(free)].mean(), errors=5)
+
+
+def test_rotations_sample_a_skewed_posterior_exactly():
+    """The treated compliers are seen directly, so their risk's posterior is a beta distribution."""
+    table = js.datasets.vitamin_a().assign(n=[300, 3000, 500, 500, 3, 2000])
+    fit = count_model().fit(table, counts="n", seed=1, ess=50_000)
+    levels = beta(2001, 4).cdf(fit.draws("mean[complier, 1]"))
+    for level in (0.005, 0.025, 0.5, 0.975, 0.995):
+        error = np.sqrt(level * (1 - level) / 15_000)
+        assert np.mean(levels < level) == approx(level, abs=4 * error)
 
 
 def two_clusters():

@@ -4,11 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-from numpyro.distributions import Normal, Poisson
+from numpyro.distributions import Normal, Poisson, Uniform
 
 import jaxstrat as js
-from jaxstrat.strata.membership import membership_model
-from synthetic import trial, usual_model
+from synthetic import lowered, trial, usual_model
 
 
 def test_the_standard_designs():
@@ -33,12 +32,23 @@ def test_every_stratum_is_in_one_group_of_each_arm():
         assert (strata.table().groupby(level="z").sum() == 1).all(axis=None)
 
 
-@pytest.mark.parametrize("sequence", [None, ["never", ["protected", "harmed"], "always"]])
-def test_probit_priors_expect_equal_shares(sequence):
-    membership = membership_model(js.truncation("z", "s"), "probit", sequence)
-    indices = np.random.default_rng(1).normal(membership.intercept_means, 1, (100_000, 3))
-    shares = np.mean(membership.kernel.probabilities(list(np.float32(indices.T))), 1)
-    assert shares == pytest.approx([0.25] * 4, abs=0.004)
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"sequence": ["never", ["protected", "harmed"], "always"]}, {"link": "logit"}],
+    ids=str,
+)
+@pytest.mark.parametrize("covariates", [0, 12])
+def test_default_priors_expect_equal_shares(settings, covariates):
+    generator, names = np.random.default_rng(1), [f"x{k}" for k in range(covariates)]
+    table = trial().assign(**{name: generator.normal(size=600) for name in names})
+    outcome = js.Gaussian("y ~ " + " + ".join(["1", *names]))
+    plan, data = lowered(js.PrincipalStrata(js.truncation("z", "d"), outcome, **settings), table)
+    model, terms = plan.layout.model, data.blocks.rows.membership_terms[0, :, :600]
+    vectors = generator.normal(data.prior.mean, data.prior.sd, (100_000, model.first_scale))
+    units = terms.T[generator.integers(0, 600, 100_000)]
+    indices = [np.float32(np.sum(node.T * units, 1)) for node in model.split(vectors.T).membership]
+    shares = np.mean(model.membership.probabilities(indices), 1)
+    assert shares == pytest.approx([0.25] * 4, abs=0.005)
 
 
 @pytest.mark.parametrize(
@@ -56,6 +66,11 @@ def test_probit_priors_expect_equal_shares(sequence):
         ({"ordering": ["never, 0 > never, 1"]}, "circular"),
         ({"priors": {"outcome[agee]": Normal()}}, r"Did you mean 'outcome\[age\]'"),
         ({"priors": {"outcome[age]": Poisson(1.0)}}, "continuous"),
+        ({"priors": {"sigma*": Uniform(5, 3, validate_args=False)}}, "lower limit|cannot be"),
+        ({"priors": {"outcome[age]": Normal(0, -1, validate_args=False)}}, "scale cannot be -1"),
+        ({"priors": {"nothing": Normal()}, "method": "ml"}, "no parameter 'nothing'"),
+        ({"priors": [1]}, "must be a dict"),
+        ({"exclusion": True}, "list of strings"),
         ({"finite_sample": True, "method": "ml"}, "need a sampler"),
     ],
 )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import jaxstrat as js
-from jaxstrat.errors import ModelError, require_choice
+from jaxstrat.errors import DataError, ModelError, listed, require_choice
 
 _SECTIONS = ("strata", "outcome", "model", "priors", "fit", "data")
 _PRIORS = (
@@ -34,7 +34,13 @@ class Spec(NamedTuple):
         spare = (
             name for name in table.columns if name not in wanted and uses[name.casefold()] == 1
         )
-        return table.rename(columns={name: absent.get(name.casefold(), name) for name in spare})
+        table = table.rename(columns={name: absent.get(name.casefold(), name) for name in spare})
+        if self.model.columns.isdisjoint(table.columns):
+            raise DataError(
+                f"{path} has none of the model's columns, only {listed(table.columns)}. If lines "
+                "stand above the header, give their number as `skip_rows` in [data]."
+            )
+        return table
 
 
 def read_spec(path: Path) -> Spec:

@@ -1,8 +1,9 @@
 """The estimator that wraps a user's NumPyro model."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -24,6 +25,8 @@ from jaxstrat_kernels.inference.modes import Accuracy
 # Nothing is known of the model's scales, so the probe is short and the warm-up long.
 _ACCURACY = Accuracy(decrement=1e-9, probe=1e-6, flat=0.0)
 _LEAST_WARMUP = 12
+# Two threads that run these in batches can hang: see `jaxstrat_kernels.linalg`.
+_FACTORISATION = re.compile(r"= (cholesky|triangular_solve|lu|eigh?|svd|qr|geqrf)\b")
 _WHOLE_TABLE = ("data", "df", "table")
 
 
@@ -94,16 +97,21 @@ class _Plan:
             name: jax.ShapeDtypeStruct((schema.rows,), dtype) for name, dtype in schema.columns
         }
         found = []
+
+        def evaluate(columns: Mapping[str, Any]) -> Any:
+            found.append(target := settings.target(columns))
+            return target.log_density(jax.numpy.zeros(target.size), columns)
+
         try:
             with kernel_settings():
-                jax.eval_shape(lambda columns: found.append(settings.target(columns)), shapes)
+                operations = str(jax.make_jaxpr(evaluate)(shapes))
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise ModelError(
                 "The model gets its columns as traced JAX arrays, so it must use jax.numpy on "
                 f"them, and no shape may depend on their values. {str(error).splitlines()[0]}"
             ) from error
         self.target = found[0]
-        self.program = methods.program(
+        program = methods.program(
             self.target,
             settings.method,
             effort,
@@ -113,6 +121,7 @@ class _Plan:
             accuracy=_ACCURACY,
             least_warmup=_LEAST_WARMUP,
         )
+        self.program = replace(program, parallel=not _FACTORISATION.search(operations))
 
     def arrays(self, columns: Mapping[str, Any], weight: Any, refuse: Refuse) -> Any:
         for name, values in columns.items():

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from numpyro import handlers
 from numpyro.distributions import biject_to
-from numpyro.infer import init_to_feasible
+from numpyro.infer import init_to_feasible, init_to_sample
 from numpyro.infer.util import constrain_fn, log_likelihood, potential_energy
 
 from jaxstrat.errors import ModelError
@@ -76,10 +76,18 @@ class NumPyroTarget:
         return {name: values.reshape(shape) for (name, shape), values in parts}
 
     def starts(self, key: Array, data: Any) -> tuple[Array, Array]:
-        positions = jax.random.uniform(
-            generator(offset_key(key, 0, -2)), (STARTS, self.size), minval=-2, maxval=2
-        )
-        return positions.at[0].set(0), jnp.eye(self.size)
+        """Half are drawn from the prior, which knows the model's scales, and half lie near 0."""
+        keys = jax.random.split(generator(offset_key(key, 0, -2)), STARTS // 2 + 1)
+        near = jax.random.uniform(keys[0], (STARTS, self.size), minval=-2, maxval=2).at[0].set(0)
+        drawn = jax.vmap(self._from_prior, (0, None))(keys[1:], data)
+        drawn = jnp.where(jnp.isfinite(drawn), drawn, near[STARTS // 2 :])
+        return near.at[STARTS // 2 :].set(drawn), jnp.eye(self.size)
+
+    def _from_prior(self, key: Array, data: Any) -> Array:
+        model = handlers.substitute(handlers.seed(self.model, key), substitute_fn=init_to_sample)
+        sites = handlers.trace(model).get_trace(data)
+        values = (biject_to(sites[k]["fn"].support).inv(sites[k]["value"]) for k in self.latent)
+        return jnp.concatenate([jnp.ravel(value) for value in values])
 
     def log_density(self, position: Array, data: Any) -> tuple[Array, Array]:
         return jax.value_and_grad(

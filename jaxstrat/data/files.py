@@ -47,7 +47,9 @@ def read_table(
         ) from error
     except ImportError as error:
         raise DataError(f"Reading {path} needs jaxstrat's `files` extra: {error}") from error
-    except (OSError, ValueError, LookupError, csv.Error, BadZipFile) as error:
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (ValueError, LookupError, csv.Error, BadZipFile) as error:
         raise DataError(
             f"Cannot read {path}: {str(error).strip()}. If lines stand above the header, "
             "give their number as `skip_rows`."
@@ -66,6 +68,8 @@ def _read_text(text: str, skip_rows: int, decimal: str | None) -> pd.DataFrame:
     table = pd.read_csv(
         io.StringIO(text), decimal=decimal, na_values=_MISSING, low_memory=False, **options
     )
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        table[name] = table[name].map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
     # pandas would hide a repeated name by numbering it.
     names = pd.read_csv(io.StringIO(header), header=None, dtype=str, na_filter=False, **options)
     return table.set_axis(names.iloc[0].tolist(), axis="columns")

@@ -20,7 +20,7 @@ class Schema:
     columns: tuple[tuple[str, np.dtype], ...]
     levels: Levels
     rows: int  # before padding
-    heavy: bool = False  # whether counts are so large that float32 rows would be too coarse
+    heavy: bool = False  # whether units are so many that float32 rows would be too coarse
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Sample:
 
     @property
     def schema(self) -> Schema:
-        heavy = self.weight.max() > 1000 or self.weight.mean() > 20
+        heavy = self.weight.max() > 1000 or self.weight.mean() > 20 or self.units > 3_000_000
         types = tuple((name, values.dtype) for name, values in self.columns.items())
         return Schema(types, self.levels, len(self.weight), bool(heavy))
 

@@ -40,6 +40,8 @@ class Table:
         self._frame = _as_pandas(frame)
         self.counts = np.ones(len(self._frame))
         if counts is not None:
+            if not isinstance(counts, str):
+                raise ModelError("`counts` must be the name of a column of the table.")
             self.counts = self.numbers(counts)
             with np.errstate(invalid="ignore"):
                 bad = (self.counts < 0) | (self.counts % 1 != 0)
@@ -147,6 +149,8 @@ class Table:
         if values.dtype.kind in "mMc":
             raise DataError(f"Column {name!r} has type {values.dtype}. Convert it to numbers.")
         values = values if where is None else values[where]
+        if values.dtype == object and not values.map(pd.api.types.is_scalar).all():
+            raise DataError(f"Column {name!r} must hold one value in each row.")
         missing = values.isna().to_numpy()
         if missing.any():
             raise DataError(

@@ -27,6 +27,7 @@ class Program:
     rows: int  # that one lane evaluates, padding included
     lanes: int  # in the widest stage
     storable: bool = True  # whether the kernels' source and the stages' repr fix the compiled code
+    parallel: bool = True  # whether several threads may run it at once
 
 
 class Job(NamedTuple):
@@ -50,7 +51,7 @@ def workers() -> list[Any]:
 
 def run(jobs: Sequence[Job], progress: bool = True) -> list[Any]:
     """Each job's result, as NumPy arrays. Ctrl-C stops the run at the end of a chunk."""
-    devices = workers()
+    devices = workers() if all(job.program.parallel for job in jobs) else workers()[:1]
     batches = _batches(jobs, devices)
     results: list[Any] = [None] * len(jobs)
     meter, stop = Meter(len(jobs)), threading.Event()

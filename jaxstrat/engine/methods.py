@@ -32,6 +32,7 @@ def program(
         int(effort.ess),
         effort.iterations_for(chains),
         retries=2 if method == "auto" else 0,
+        may_rotate=method == "auto",
         least_warmup=least_warmup,
     )
     return Program((ModeSearch(target, accuracy), sampler), rows, chains, storable)

@@ -94,4 +94,5 @@ def _modes(axes: Axes, fit: Fit, name: str) -> None:
         axes.annotate(label, place, xytext=(5, 3), textcoords="offset points", fontsize="small")
     axes.margins(0.2)
     axes.ticklabel_format(useOffset=False)
+    axes.locator_params("x", nbins=3)
     axes.set_ylabel("log likelihood")

@@ -51,6 +51,12 @@ def tabulate(raw: Maximum | Posterior, names: Names, ess: int) -> dict[str, Any]
     }
 
 
+def with_status(fields: dict[str, Any], status: Status, advice: str) -> dict[str, Any]:
+    """The fields of a fit in which the estimator has found a fault."""
+    tables = {k: fields[k].assign(status=_status_text(status)) for k in ("_summary", "_parameters")}
+    return fields | tables | {"failure": f"{_ADVICE[status]} {advice}"}
+
+
 def _status_text(code: Any) -> str:
     return Status(int(code)).name.lower().replace("_", " ")
 
@@ -99,7 +105,9 @@ def _from_maximum(raw: Maximum, names: Names) -> tuple[pd.DataFrame, dict[str, A
 
 def _from_posterior(raw: Posterior, names: Names, ess: int) -> tuple[pd.DataFrame, dict[str, Any]]:
     record = raw.record
-    draws = np.ascontiguousarray(record.draws[: record.kept].T)  # (quantity, chain, draw)
+    draws = np.ascontiguousarray(
+        record.draws[:, : record.kept].swapaxes(1, 2)
+    )  # (quantity, chain, draw)
     pooled = np.sort(draws.reshape(len(draws), -1))
     failure = _sampler_failure(raw, names, ess, pooled)
     ranks = np.arange(pooled.shape[1])

@@ -164,6 +164,7 @@ def noncompliance(
     With `one_sided`, nobody assigned to control can receive the treatment.
     """
     require_choice("setting of `monotone` called", monotone, (True, "increasing", False, None))
+    require_choice("setting of `one_sided` called", one_sided, (True, False))
     direction: Monotone = "increasing" if monotone or one_sided else None
     strata = Strata(assigned, [Intermediate(received, direction)])
     strata = _named(strata, {"00": "never", "01": "complier", "10": "defier", "11": "always"})

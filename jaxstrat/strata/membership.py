@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from jaxstrat.errors import ModelError, listed
 from jaxstrat.strata.algebra import Strata
@@ -16,12 +18,31 @@ from jaxstrat_kernels.strata.membership import MultinomialLogit, SequentialProbi
 class Membership(NamedTuple):
     kernel: SequentialProbit | MultinomialLogit
     node_names: list[str]
-    sides: (
-        np.ndarray
-    )  # (stratum, node): each node is log odds or a probit of its 1s against its -1s
-    intercept_means: list[float]
+    sides: np.ndarray  # (stratum, node): each node sets its 1s against its -1s
     stretch: float  # the size of an index, relative to a probit's
     description: str
+
+    def equal_shares(self, variance: float) -> list[float]:
+        """The means of normal indices that give every stratum the same expected share.
+
+        `variance` is each index's, on the scale of a probit.
+        """
+        if isinstance(self.kernel, MultinomialLogit):
+            nodes = len(self.node_names)
+            return [_fair_log_odds(nodes, self.stretch * math.sqrt(variance))] * nodes
+        fractions = (self.sides > 0).sum(0) / np.abs(self.sides).sum(0)
+        return [math.sqrt(1 + variance) * NormalDist().inv_cdf(part) for part in fractions]
+
+
+@cache
+def _fair_log_odds(nodes: int, sd: float) -> float:
+    """The reference's share, 1 / (1 + sum of odds), is the integral of exp(-t (1 + that sum))."""
+    normal, log_t, mean = np.linspace(-6, 6, 61), np.arange(-30, 4, 0.25), 0.0
+    weights, t = softmax(-0.5 * normal**2), np.exp(log_t)
+    for _ in range(30):
+        transform = np.exp(-np.outer(t, np.exp(mean + sd * normal))) @ weights
+        mean += math.log((nodes + 1) * 0.25 * (t * np.exp(-t)) @ transform**nodes)
+    return round(mean, 2)
 
 
 def membership_model(strata: Strata, link: str, sequence: Sequence[Any] | None) -> Membership:
@@ -44,12 +65,10 @@ def membership_model(strata: Strata, link: str, sequence: Sequence[Any] | None) 
     if link == "logit":
         kernel = MultinomialLogit(_as_tuples(np.maximum(sides, 0)))
         description = f"a multinomial logit against {order[-1]}"
-        return Membership(kernel, names, sides, [0.0] * len(splits), Logit.stretch, description)
-    # With unit variance, these means make every stratum's expected share the same.
-    means = [math.sqrt(2) * NormalDist().inv_cdf(len(a) / len(a + b)) for a, b in splits]
+        return Membership(kernel, names, sides, Logit.stretch, description)
     steps = "; ".join(f"{' + '.join(a)} against {' + '.join(b)}" for a, b in splits)
     description = f"sequential probits ({steps})"
-    return Membership(SequentialProbit(_as_tuples(sides)), names, sides, means, 1.0, description)
+    return Membership(SequentialProbit(_as_tuples(sides)), names, sides, 1.0, description)
 
 
 def _leaves(tree: Any) -> list[str]:

@@ -11,14 +11,15 @@ from jaxstrat.data.sample import Levels, Sample, Schema
 from jaxstrat.data.table import Table
 from jaxstrat.engine.estimator import Effort, Estimator, checked_arrays
 from jaxstrat.engine.methods import METHODS
-from jaxstrat.errors import ModelError, listed, require_choice, require_whole
+from jaxstrat.errors import ModelError, as_texts, listed, require_choice, require_whole
 from jaxstrat.strata.algebra import Strata
 from jaxstrat.strata.cells import Cells
 from jaxstrat.strata.layout import Layout
+from jaxstrat.strata.limits import Limits
 from jaxstrat.strata.membership import membership_model
 from jaxstrat.strata.outcomes import LINKS, Outcome
 from jaxstrat.strata.plan import StrataPlan
-from jaxstrat.strata.priors import Priors, check_distribution
+from jaxstrat.strata.priors import check_distribution
 from jaxstrat.strata.rows import read_strata
 
 MAX_STRATA = 32
@@ -70,17 +71,21 @@ class PrincipalStrata(Estimator):
         require_choice("method", self.method, METHODS)
         if self.starts is not None:
             require_whole("starts", self.starts, 1, 1024)
+        if self.sequence is not None and not isinstance(self.sequence, list | tuple):
+            raise ModelError(f"`sequence` must be a list of strata, not {self.sequence!r}.")
         if self.finite_sample and self.method == "ml":
             raise ModelError('Finite-sample estimands need a sampler, not method="ml".')
         for name in ("exclusion", "ordering"):
-            value = getattr(self, name) or ()
-            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+            object.__setattr__(self, name, as_texts(name, getattr(self, name)))
+        require_choice("setting of `finite_sample` called", self.finite_sample, (True, False))
+        if not isinstance(self.priors or {}, Mapping):
+            raise ModelError("`priors` must be a dict from parameters' names to distributions.")
         object.__setattr__(self, "priors", dict(self.priors or {}))
         for name, distribution in self.priors.items():
             check_distribution(name, distribution)
         self._check_covariates()
         # Whatever needs no data is found wrong now, not at the first fit.
-        Priors(self.layout(()), {}, self.ordering).free  # noqa: B018
+        Limits(self.layout(()), self.ordering, {})
 
     @property
     def columns(self) -> set[str]:

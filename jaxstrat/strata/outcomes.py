@@ -66,10 +66,9 @@ class Outcome(ABC):
     def description(self) -> str:
         """Completes "the outcome is ..."."""
 
-    @property
     @abstractmethod
-    def prior_sd(self) -> tuple[float, float]:
-        """Of an intercept and of a slope, on the standardised scale."""
+    def prior_sd(self, slopes: int) -> tuple[float, float]:
+        """Of an intercept and of each of so many slopes, on the standardised scale."""
 
     @property
     def information(self) -> float:
@@ -104,13 +103,19 @@ class Gaussian(Outcome):
     def description(self) -> str:
         return "normal"
 
-    @property
-    def prior_sd(self) -> tuple[float, float]:
+    def prior_sd(self, slopes: int) -> tuple[float, float]:
         return 2.5, 1.0
 
     def standard_scale(self, response: Any, weight: Any, refuse: Refuse) -> tuple[Any, Any]:
         centre, scale, constant = centre_and_scale(response, weight)
         refuse(constant, f"The outcome {self.response.text!r} is constant where it is defined.")
+        xp, seen = weight.__array_namespace__(), weight > 0
+        ends = [xp.where(seen, response, centre).min(), xp.where(seen, response, centre).max()]
+        refuse(
+            xp.all(~seen | (response == ends[0]) | (response == ends[1])),
+            f"The outcome {self.response.text!r} has only two values. A mixture of normals would "
+            "put a stratum on each of them: use Bernoulli.",
+        )
         return centre, scale
 
 
@@ -146,10 +151,9 @@ class Bernoulli(Outcome):
         event = "" if self.event is None else f" (1 means {self.event!r})"
         return f"binary{event} with a {self.link} link"
 
-    @property
-    def prior_sd(self) -> tuple[float, float]:
+    def prior_sd(self, slopes: int) -> tuple[float, float]:
         # A standard normal probit is a uniform probability. A logit needs room in its long tails.
-        return (1.0, 1.0) if self.link == "probit" else (2.5, Logit.stretch)
+        return 1.0 if self.link == "probit" else 2.5, LINKS[self.link].stretch / slopes**0.5
 
     @property
     def information(self) -> float:

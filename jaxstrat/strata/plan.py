@@ -15,12 +15,15 @@ from jaxstrat.engine import methods
 from jaxstrat.engine.estimator import Effort
 from jaxstrat.errors import ModelError
 from jaxstrat.results.fit import Fit
-from jaxstrat.results.tables import tabulate
+from jaxstrat.results.tables import tabulate, with_status
 from jaxstrat.strata import units as unit_level
 from jaxstrat.strata import wording
+from jaxstrat.strata.limits import Limits
+from jaxstrat.strata.misfit import Misfit
 from jaxstrat.strata.priors import Priors
 from jaxstrat.strata.rows import Slots
 from jaxstrat.strata.starts import Pilot, Starts
+from jaxstrat_kernels.status import Status
 from jaxstrat_kernels.strata.model import Data, Units
 from jaxstrat_kernels.strata.target import StrataTarget
 
@@ -41,7 +44,10 @@ class StrataPlan:
             )
         self.slots = Slots(settings.strata, model)
         self.starts = Starts(layout, self.slots, settings.starts)
-        self.priors = Priors(layout, settings.priors if bayesian else {}, settings.ordering)
+        stated = Priors(layout, settings.priors)
+        supports = stated.supports  # this checks the priors' names, for every method
+        self.priors = stated if bayesian else Priors(layout, {})
+        self.limits = Limits(layout, settings.ordering, supports if bayesian else {})
         self.dtype = np.float32 if bayesian and not schema.heavy else np.float64
         self.target = StrataTarget(model, bayesian, settings.finite_sample)
 
@@ -84,9 +90,12 @@ class StrataPlan:
         in_group = 1.0 * (group == xp.arange(len(self.slots.arm))[:, None])
         pilot = Pilot.of(response, design.terms, weight, observed, in_group)
         if layout.model.scales:
-            refuse(pilot.variance < 1e-10, f"The covariates give the outcome {name!r} exactly.")
+            refuse(
+                pilot.variance < 1e-10,
+                f"The covariates and groups give {name!r} exactly.",
+            )
         units = self._units(membership.matrix, design.matrix, centre, scale, weight @ observed)
-        box = self.priors.box(units)
+        box = self.limits.box(units)
         starts, sizes = self.starts.positions(pilot)
         frame = xp.diag(self.starts.precision(pilot, sizes) ** -0.5)
         if box is not None:
@@ -129,7 +138,15 @@ class StrataPlan:
     def result(self, raw: Any, data: Data, sample: Sample) -> Fit:
         fields = tabulate(raw, self.layout.names(self.settings.finite_sample), self.effort.ess)
         vectors = unit_level.standardised_draws(self.layout, fields, data)
-        fields["warnings"] += wording.warnings(self.settings, self.layout, data, vectors, sample)
+        misfit = Misfit(self.layout, self.slots, sample, data, vectors)
+        if np.isfinite(vectors).all():
+            fields["warnings"] = misfit.warnings() + fields["warnings"]
+            if self.target.bayesian and (scale := misfit.collapsed_scale()):
+                advice = (
+                    f"Only its prior keeps {scale} above 0. Transform the outcome, model a "
+                    'threshold with Bernoulli, or use scale="shared".'
+                )
+                fields = with_status(fields, Status.COLLAPSED_SCALE, advice)
         return Fit(
             title=wording.title(self.settings),
             method=self.settings.method,

@@ -57,7 +57,7 @@ class Slots:
     @cached_property
     def allows(self) -> np.ndarray:
         """(group, stratum) indicators."""
-        return self.strata.table().to_numpy(float)
+        return 1.0 * (self.stratum[..., None] == np.arange(self.model.strata)).any(0)
 
     def groups_of(self, columns: Mapping[str, Any], weight: Any, refuse: Refuse) -> Any:
         """Each row's group number."""

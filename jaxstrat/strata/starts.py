@@ -23,7 +23,7 @@ class Pilot(NamedTuple):
     """A least-squares look at the data, on the standardised scale."""
 
     slopes: Any
-    variance: Any  # of the residuals
+    variance: Any  # of the residuals, about the covariates and the groups
     size: Any  # of each group
     mean: Any  # of each group, at the average covariates
     sd: Any  # of each group's residuals
@@ -31,14 +31,20 @@ class Pilot(NamedTuple):
     @classmethod
     def of(cls, response: Any, terms: Any, weight: Any, observed: Any, in_group: Any) -> "Pilot":
         xp = weight.__array_namespace__()
-        share = weight * observed / (weight @ observed)
-        slopes = xp.linalg.solve((terms * share) @ terms.T, terms @ (share * response))[1:]
-        adjusted = response - slopes @ terms[1:]
-        variance = share @ (adjusted - share @ adjusted) ** 2
-        size = in_group @ weight
+        size, outcomes = in_group @ weight, weight * observed
+        both = xp.vstack([response, terms[1:]])
+        group_means = (both * outcomes) @ in_group.T / xp.maximum(size, 1)
+        both = both - group_means @ in_group
+        products = (both * outcomes) @ both.T / outcomes.sum()
+        # The ridge serves a covariate that is constant within every group.
+        slopes = xp.linalg.solve(products[1:, 1:] + 1e-12 * xp.eye(len(both) - 1), products[0, 1:])
+        squares = in_group @ (outcomes * (both[0] - slopes @ both[1:]) ** 2)
+        variance = squares.sum() / outcomes.sum()
+        mean = group_means[0] - slopes @ group_means[1:]
         # One imaginary average unit in each group keeps empty and constant groups finite.
-        mean = (in_group @ (weight * adjusted) + share @ adjusted) / (size + 1)
-        squares = in_group @ (weight * (adjusted - mean @ in_group) ** 2) + variance
+        overall = size @ mean / outcomes.sum()
+        mean = xp.where(size > 0, mean, overall)
+        squares = squares + variance
         return cls(slopes, variance, size, mean, xp.sqrt(squares / (size + 1)))
 
 
@@ -85,7 +91,7 @@ class Starts:
             [
                 np.tile(0.4 * (np.arange(model.membership_terms) == 0), model.nodes),
                 0.2 * (self.layout.coefficient_terms == 0),
-                np.full(model.scales, 0.5),
+                np.full(model.scales, 1.0),
             ]
         )
         scatter = generator.normal(size=(self.count, model.size)) * np.where(scattered, reach, 0.02)

@@ -1,15 +1,10 @@
-"""What a strata model assumes, and what a reader should be told, in words."""
+"""What a strata model assumes, in words."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from jaxstrat.data.formula import Regressor
-from jaxstrat.data.sample import Sample
-from jaxstrat.errors import listed
 from jaxstrat.strata.layout import Layout
-from jaxstrat_kernels.strata.model import Data
 
 if TYPE_CHECKING:
     from jaxstrat.strata.model import PrincipalStrata
@@ -69,34 +64,3 @@ def _sharing(sharing: Any) -> str:
             [*(f"{_sharing(v)} for {term}" for term, v in sharing.items()), "else shared"]
         )
     return "tied within " + " and ".join(f"({'; '.join(group)})" for group in sharing)
-
-
-def warnings(
-    settings: "PrincipalStrata", layout: Layout, data: Data, vectors: np.ndarray, sample: Sample
-) -> tuple[str, ...]:
-    """`vectors` are draws on the standardised scale."""
-    strata, lines = settings.strata, []
-    for group, allowed in strata.groups.items():
-        values = zip(strata.columns, f"{group.arm}{group.values}", strict=True)
-        if not np.all([sample.columns[c] == int(v) for c, v in values if v != "*"], 0).any():
-            lines.append(
-                f"No unit has {strata.describe(group)}. If none can, rule out "
-                f"{listed(strata.names[k] for k in allowed)} by `one_sided`, `monotone` or `drop`."
-            )
-    if np.linalg.matrix_rank(strata.table().to_numpy(float)) < len(strata.names):
-        lines.append(
-            "The observed groups alone do not identify the shares of these strata, so the answer "
-            "leans on the outcome's distribution and the covariates."
-        )
-    if settings.method != "ml":
-        coefficients, prior = vectors[:, : layout.model.first_scale], data.prior
-        wide = coefficients.std(0) > 0.6 * prior.sd
-        far = np.abs(coefficients.mean(0) - prior.mean) > 4 * prior.sd
-        held = np.flatnonzero((wide | far) & prior.is_default[: len(wide)])
-        if len(held):
-            names = listed((layout.parameter_names[k] for k in held), 4)
-            lines.append(
-                f"The default prior holds up {names}: the data say little there, or a covariate "
-                "separates a binary response. Try other priors."
-            )
-    return tuple(lines)

@@ -15,7 +15,7 @@ def autoregression(correlation, chains=8, length=600):
 
 def diagnosed(draws):
     """In a buffer whose unfilled part holds rubbish."""
-    buffer = np.pad(draws.T, ((0, 168), (0, 0)), constant_values=99.0)[..., None]
+    buffer = np.pad(draws.T, ((0, 168), (0, 0)), constant_values=99.0)[None]
     return [float(x[0]) for x in jax.jit(diagnose)(buffer, draws.shape[1])]
 
 

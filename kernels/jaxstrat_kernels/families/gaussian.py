@@ -1,5 +1,6 @@
 """Normal responses."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -8,7 +9,6 @@ from jax import Array
 from jax.scipy.special import ndtri
 
 from jaxstrat_kernels.links import Factor
-from jaxstrat_kernels.normal import DENSITY_AT_ZERO
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,10 @@ class Gaussian:
     ) -> tuple[Factor, Array, Array]:
         standard = (response - index) * inverse_scale
         squared = standard * standard
-        mantissa = jnp.where(observed > 0, DENSITY_AT_ZERO * inverse_scale, 1)
-        return Factor(mantissa, -0.5 * squared * observed), standard * inverse_scale, squared - 1
+        # In the mantissa, the constant would round alike in every row, and the errors add up.
+        exponent = -0.5 * (squared + math.log(2 * math.pi)) * observed
+        density = Factor(jnp.where(observed > 0, inverse_scale, 1), exponent)
+        return density, standard * inverse_scale, squared - 1
 
     def mean(self, index: Array) -> Array:
         return index

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
-from jaxstrat_kernels.inference.modes import Modes, invert_root
+from jaxstrat_kernels.inference.modes import Modes
+from jaxstrat_kernels.linalg import cholesky, eigh, invert_root, solve_transposed_root
 from jaxstrat_kernels.status import Status
 
 MAX_LIVE = 8  # modes that the chains visit
@@ -78,14 +78,14 @@ def refit(atlas: Atlas, position: Array, gradient: Array, mode: Array, trust: Ar
         (mean, spread), (drift, steepness) = (
             _moments(values, own.sum() + trust, trust) for values in (draws, slopes)
         )
-        steep_root = jnp.linalg.cholesky(steepness)
-        values, axes = jnp.linalg.eigh(steep_root.T @ spread @ steep_root)
-        half = solve_triangular(steep_root, axes * values**0.25, lower=True, trans=1)
+        steep_root = cholesky(steepness)
+        values, axes = eigh(steep_root.T @ spread @ steep_root)
+        half = solve_transposed_root(steep_root, axes * values**0.25)
         covariance = half @ half.T
         # The Newton step is exact for a Gaussian; elsewhere it must not fling the centre away.
         newton = covariance @ drift
         centre = atlas.centre[k] + root @ (mean + newton / jnp.maximum(1, jnp.abs(newton).max()))
-        new_root = root @ jnp.linalg.cholesky(covariance)
+        new_root = root @ cholesky(covariance)
         usable = jnp.isfinite(new_root.sum() + centre.sum())
         root, centre = jnp.where(usable, new_root, root), jnp.where(usable, centre, atlas.centre[k])
         return atlas._replace(

@@ -11,34 +11,38 @@ _KNOTS = np.linspace(-2.5, 2.5, 11)
 
 
 def diagnose(draws: Array, filled: Array) -> tuple[Array, Array]:
-    """R-hat and ESS of each quantity in `draws[:filled]`, shaped (draw, chain, quantity).
+    """R-hat and ESS of each quantity in `draws[:, :filled]`, shaped (quantity, draw, chain).
 
-    Both are NaN for a constant.
+    Both are NaN for a constant. One quantity at a time fits the cache, and needs only its own lags.
     """
-    longest, length = len(draws) // 2, filled // 2
-    halves = jnp.hstack([draws[:longest], lax.dynamic_slice_in_dim(draws, length, longest)])
-    present = (jnp.arange(longest) < length)[:, None, None]
-    scores = jnp.where(present, _normal_scores(halves, length), 0)
-    count = length.astype(scores.dtype)
+    return lax.map(lambda one: _diagnose_one(one, filled // 2), draws)
 
-    mean, square, size = (x.sum(0) / count for x in (scores, scores**2, jnp.abs(scores)))
+
+def _diagnose_one(draws: Array, length: Array) -> tuple[Array, Array]:
+    longest, offsets = len(draws) // 2, (draws - draws[0, 0]).astype(jnp.float32)
+    halves = jnp.hstack([offsets[:longest], lax.dynamic_slice_in_dim(offsets, length, longest)])
+    present = (jnp.arange(longest) < length).astype(halves.dtype)
+    count, scores = length.astype(halves.dtype), _normal_scores(halves, length)
+
+    mean, square, size, spread = (
+        present @ x / count for x in (scores, scores**2, jnp.abs(scores), jnp.abs(halves))
+    )
     within = (square - mean**2) * count / (count - 1)
     folded_within = (square - size**2) * count / (count - 1)
     r_hat = jnp.fmax(_r_hat(mean, within, count), _r_hat(size, folded_within, count))
-    ess = _ess(jnp.where(present, scores - mean, 0), mean, within.mean(0), count)
-    constant = jnp.all((halves == draws[0, 0]) | ~present, (0, 1))
+    ess = _ess(present[:, None] * (scores - mean), mean, within.mean(), count)
+    constant = spread.sum() == 0
     return jnp.where(constant, jnp.nan, r_hat), jnp.where(constant, jnp.nan, ess)
 
 
 def _normal_scores(draws: Array, length: Array) -> Array:
     """Rank normalisation, interpolated between a few quantiles, since XLA sorts slowly."""
     number = jnp.arange(_SUBSAMPLE)
-    offsets = (draws - draws[0, 0]).astype(jnp.float32)
-    subsample = offsets[number * length // _SUBSAMPLE, number % draws.shape[1]]
-    quantiles = jnp.sort(subsample, 0)[(ndtr(_KNOTS) * _SUBSAMPLE).astype(int)]
-    slopes = 1 / jnp.maximum(jnp.diff(quantiles, axis=0), 1e-35)
+    subsample = draws[number * length // _SUBSAMPLE, number % draws.shape[1]]
+    quantiles = jnp.sort(subsample)[(ndtr(_KNOTS) * _SUBSAMPLE).astype(int)]
+    slopes = 1 / jnp.maximum(jnp.diff(quantiles), 1e-35)
     passed = sum(
-        jnp.clip((offsets - quantiles[knot]) * slopes[knot], 0, 1) for knot in range(len(slopes))
+        jnp.clip((draws - quantiles[knot]) * slopes[knot], 0, 1) for knot in range(len(slopes))
     )
     return float(_KNOTS[0]) + float(_KNOTS[1] - _KNOTS[0]) * jnp.asarray(passed)
 
@@ -46,29 +50,28 @@ def _normal_scores(draws: Array, length: Array) -> Array:
 def _r_hat(mean: Array, variance: Array, length: Array) -> Array:
     """Split R-hat for a few chains; for many, the nested R-hat of Margossian and others (2024)."""
     if len(mean) <= 2 * SUPERCHAINS:
-        return jnp.sqrt(1 - 1 / length + mean.var(0, ddof=1) / variance.mean(0))
+        return jnp.sqrt(1 - 1 / length + mean.var(ddof=1) / variance.mean())
     # Chain c belongs to superchain c % SUPERCHAINS, and so do both of its halves.
-    nested = mean.reshape(-1, SUPERCHAINS, mean.shape[-1])
-    within = nested.var(0, ddof=1).mean(0) + variance.mean(0)
-    return jnp.sqrt(1 + nested.mean(0).var(0, ddof=1) / within)
+    nested = mean.reshape(-1, SUPERCHAINS)
+    within = nested.var(0, ddof=1).mean() + variance.mean()
+    return jnp.sqrt(1 + nested.mean(0).var(ddof=1) / within)
 
 
 def _ess(centred: Array, mean: Array, within: Array, length: Array) -> Array:
     """Geyer's initial monotone sequence. Chains that mix well need only a few lags."""
-    longest, chains, _ = centred.shape
-    total = length * chains
-    pooled = within * (length - 1) / length + mean.var(0, ddof=1)
+    longest, chains = centred.shape
+    total, pooled = length * chains, within * (length - 1) / length + mean.var(ddof=1)
     padded = jnp.concatenate([centred, jnp.zeros_like(centred)])
 
     def add_pair(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         lag, previous, running = carry
         even, odd = (lax.dynamic_slice_in_dim(padded, lag + k, longest) for k in (0, 1))
-        covariance = jnp.sum(centred * (even + odd), (0, 1)) / total
+        covariance = jnp.vdot(centred, even + odd) / total
         pair = jnp.clip(jnp.nan_to_num(2 - (2 * within - covariance) / pooled), 0, previous)
         return lag + 2, pair, running + pair
 
     *_, running = lax.while_loop(
-        lambda carry: (carry[0] < length - 2) & jnp.any(carry[1] > 0),
+        lambda carry: (carry[0] < length - 2) & (carry[1] > 0) & (pooled > 1e-5),
         add_pair,
         (jnp.array(0), jnp.full_like(within, 2), jnp.zeros_like(within)),
     )

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxstrat_kernels.control import select
 from jaxstrat_kernels.inference import bfgs
 from jaxstrat_kernels.inference.target import Target
+from jaxstrat_kernels.linalg import cholesky, eigh, invert_root
 from jaxstrat_kernels.stage import State
 from jaxstrat_kernels.status import Status
 
@@ -83,7 +84,9 @@ class ModeSearch:
             top = jax.tree.map(lambda leaf: leaf[highest], climbers)
             mode, precision = self._describe(top, frame, data)
             gaps = climbers.position - top.position
-            near = jnp.sum(gaps @ precision * gaps, 1) < 0.25
+            # A climb that stopped short is told by where Newton's method would take it.
+            ahead = gaps + (climbers.gradient - top.gradient) @ mode.root @ mode.root.T
+            near = jnp.minimum(*(jnp.sum(x @ precision * x, 1) for x in (gaps, ahead))) < 0.25
             # Climbs end anywhere along a ridge, and at any depth of a spike.
             level = (mode.status != Status.OK) & (top.value - climbers.value < 1e-4)
             spikes = jax.vmap(self.target.trouble, (0, None, None))(
@@ -115,10 +118,10 @@ class ModeSearch:
 
     def _describe(self, top: bfgs.Climber, frame: Array, data: Any) -> tuple[Modes, Array]:
         """One slot of `Modes`, and the precision matrix there."""
-        curvatures, axes = jnp.linalg.eigh(self._information(top.position, frame, data))
+        curvatures, axes = eigh(self._information(top.position, frame, data))
         flat = ~(curvatures[0] > self.accuracy.flat)
         half = frame @ axes * lax.rsqrt(jnp.maximum(jnp.abs(curvatures), 1e-9))
-        root = jnp.linalg.cholesky(half @ half.T)
+        root = cholesky(half @ half.T)
         whiten = invert_root(root)
         settled = top.converged | (jnp.sum((top.gradient @ half) ** 2) < 1e-8)
         named = self.target.trouble(top.position, flat, data)
@@ -141,8 +144,3 @@ class ModeSearch:
             offsets.reshape(-1, _PROBES, size),
         ).reshape(-1, size)
         return (gradients[size : 2 * size] - gradients[:size]) @ frame / (2 * probe)
-
-
-def invert_root(root: Array) -> Array:
-    """The inverse of a lower-triangular matrix."""
-    return jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root)), lower=True)

@@ -13,7 +13,7 @@ R_HAT_LIMIT = 1.01
 
 
 class Record(NamedTuple):
-    draws: Array  # (draw, chain, quantity)
+    draws: Array  # (quantity, draw, chain)
     iterations: Array  # of each chain since warm-up
     thinning: Array
     next_check: Array  # the iteration at which to diagnose again
@@ -21,6 +21,11 @@ class Record(NamedTuple):
     divergences: Array
     r_hat: Array
     ess: Array
+    least_yield: Array  # the smallest ESS per draw made, at the last diagnosis
+
+    @property
+    def capacity(self) -> int:
+        return self.draws.shape[1]
 
     @property
     def kept(self) -> Array:
@@ -34,38 +39,44 @@ class Record(NamedTuple):
 
 
 def empty(draws: Array, modes: int, first_check: int) -> Record:
-    zero, unknown = jnp.array(0), jnp.zeros(draws.shape[-1], jnp.float32)
+    zero, unknown = jnp.array(0), jnp.zeros(len(draws), jnp.float32)
     visits = jnp.zeros(modes, int)
-    return Record(draws, zero, zero + 1, zero + first_check, visits, zero, unknown, unknown)
+    return Record(
+        draws, zero, zero + 1, zero + first_check, visits, zero, unknown, unknown, jnp.array(1.0)
+    )
 
 
 def extend(record: Record, trace: Trace, ess: float, last: Array) -> Record:
     """Store a chunk, and diagnose the run if it may be long enough, is full or is at its `last`."""
     iteration = record.iterations + jnp.arange(trace.mode.shape[1])
-    slot = jnp.where(iteration % record.thinning, len(record.draws), iteration // record.thinning)
+    slot = jnp.where(iteration % record.thinning, record.capacity, iteration // record.thinning)
     modes = jnp.arange(len(record.visits))
     record = record._replace(
-        draws=record.draws.at[slot].set(trace.report.swapaxes(0, 1), mode="drop"),
+        draws=record.draws.at[:, slot].set(trace.report.T, mode="drop"),
         iterations=iteration[-1] + 1,
         visits=record.visits + jnp.sum(trace.mode.reshape(-1, 1) == modes, 0),
         divergences=record.divergences + trace.diverged.sum(),
     )
 
-    def check(_: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def check(old: Record) -> Record:
         r_hat, reached = diagnose(record.draws, record.kept)
-        growth = jnp.clip(1.04 * record._replace(r_hat=r_hat, ess=reached).shortfall(ess), 1.1, 3)
-        return r_hat, reached, (growth * record.iterations).astype(int)
+        new = old._replace(r_hat=r_hat, ess=reached)
+        growth = jnp.clip(1.04 * new.shortfall(ess), 1.1, 3)
+        return new._replace(
+            next_check=(growth * new.iterations).astype(int),
+            least_yield=jnp.nanmin(reached) / new.visits.sum().astype(float),
+        )
 
     due = (record.iterations >= record.next_check) | is_full(record) | last
-    r_hat, reached, next_check = when(due, check, (record.r_hat, record.ess, record.next_check))
-    return record._replace(r_hat=r_hat, ess=reached, next_check=next_check)
+    # The buffer stays out of the loop's carry, where it could be copied.
+    return when(due, check, record._replace(draws=jnp.zeros(())))._replace(draws=record.draws)
 
 
 def is_full(record: Record) -> Array:
-    return record.iterations >= len(record.draws) * record.thinning
+    return record.iterations >= record.capacity * record.thinning
 
 
 def thin(record: Record) -> Record:
     """Make room by dropping every second draw."""
-    draws = record.draws.at[: len(record.draws) // 2].set(record.draws[::2])
+    draws = record.draws.at[:, : record.capacity // 2].set(record.draws[:, ::2])
     return record._replace(draws=draws, thinning=2 * record.thinning)

@@ -1,11 +1,12 @@
 """Warm-up: adapt the Gaussians, the step and the trajectory, pooling all chains."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxstrat_kernels.inference import rotation
 from jaxstrat_kernels.inference.atlas import Atlas, refit
 
 # Trajectories aim at this correlation between draws. Going lower would inflate the ESS of
@@ -13,6 +14,7 @@ from jaxstrat_kernels.inference.atlas import Atlas, refit
 _CORRELATION = -0.35
 _MAX_STEPS = 256  # of one trajectory
 _REJECTION = 0.13
+_ROTATION_REJECTION = 0.27  # beyond it, gradients repay their cost
 _JITTER = 0.2
 _LARGEST_STEP = 0.75 * math.pi
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -26,36 +28,45 @@ class Tuning(NamedTuple):
     chunks: Array  # of warm-up so far
     caution: Array  # how often the warm-up has been begun again
     settled: Array
+    rotating: Array  # whether most moves are rotations
+
+    @property
+    def turn(self) -> Array:
+        """The angle that gives a Gaussian's draws the correlation wanted."""
+        # A rejection repeats a draw, and an accepted turn correlates by its cosine.
+        rejection = jnp.minimum(self.rejection, _REJECTION)
+        return jnp.arccos((_CORRELATION - rejection) / (1 - rejection))
 
     @property
     def length(self) -> Array:
         """The mean angle of a trajectory: enough for the parameter that spreads furthest."""
-        # A rejection repeats a draw, and an accepted turn correlates by its cosine.
-        rejection = jnp.minimum(self.rejection, _REJECTION)
-        turn = jnp.arccos((_CORRELATION - rejection) / (1 - rejection))
-        return turn * jnp.sqrt(jnp.maximum(self.spread.max() - 0.25, 1)) * 1.5**self.caution
+        return self.turn * jnp.sqrt(jnp.maximum(self.spread.max() - 0.25, 1)) * 1.5**self.caution
 
 
 class Trace(NamedTuple):
     """A chunk of iterations, shaped (chain, iteration, ...)."""
 
     position: Array
+    log_density: Array
     gradient: Array
     mode: Array
     acceptance: Array
     diverged: Array
-    report: Array
+    report: Any = None
 
 
 def start(atlas: Atlas, step: float) -> Tuning:
-    zero, spread = jnp.array(0), jnp.ones_like(atlas.centre[0])
-    return Tuning(atlas, jnp.array(step), jnp.array(0.0), spread, zero, zero, jnp.array(False))
+    zero, no, spread = jnp.array(0), jnp.array(False), jnp.ones_like(atlas.centre[0])
+    return Tuning(atlas, jnp.array(step), jnp.array(0.0), spread, zero, zero, no, no)
 
 
 def begin_again(tuning: Tuning) -> Tuning:
-    """A longer warm-up, towards smaller steps and longer trajectories."""
+    """Give up rotations, or else warm up for longer, towards smaller steps and longer paths."""
     return tuning._replace(
-        chunks=jnp.zeros_like(tuning.chunks), caution=tuning.caution + 1, settled=jnp.array(False)
+        chunks=jnp.where(tuning.rotating, tuning.chunks, 0),
+        caution=tuning.caution + ~tuning.rotating,
+        settled=jnp.array(False),
+        rotating=jnp.array(False),
     )
 
 
@@ -72,8 +83,11 @@ def jump_is_due(atlas: Atlas, iteration: Array) -> Array:
     return (atlas.live > 1) & (iteration * math.sqrt(2) % 1 < rate)
 
 
-def adapt(tuning: Tuning, trace: Trace, least_chunks: int) -> Tuning:
-    """Learn from one chunk. Warm-up lasts longer the more steps a trajectory needs."""
+def adapt(tuning: Tuning, trace: Trace, least_chunks: int, patience: float) -> Tuning:
+    """Learn from one chunk. Warm-up lasts longer the more steps a trajectory needs.
+
+    It ends at once if rotations would do, and hold no chain for more than `patience` iterations.
+    """
     position, gradient = (x.reshape(trace.mode.size, -1) for x in (trace.position, trace.gradient))
     mode, chunks = trace.mode.ravel(), tuning.chunks + 1
 
@@ -95,4 +109,10 @@ def adapt(tuning: Tuning, trace: Trace, least_chunks: int) -> Tuning:
     needed = jnp.clip(5 * tuning.length / step - 3, least_chunks, 24) * 2**tuning.caution
     on_target = acceptance > 1 - 1.6 * rejection_wanted
     settled = chunks >= jnp.where(on_target, needed, 2 * needed)
-    return Tuning(atlas, step, 1 - acceptance, spread, chunks, tuning.caution, settled)
+
+    # They get one trial, by the Gaussian fitted before these draws, so as not to win by luck.
+    rejection, wait = rotation.forecast(tuning.atlas, trace.position, trace.log_density)
+    rotating = (rejection < _ROTATION_REJECTION) & (wait < patience)
+    rotating &= (chunks == least_chunks) & (tuning.caution == 0)
+    rejection, settled = jnp.where(rotating, rejection, 1 - acceptance), settled | rotating
+    return Tuning(atlas, step, rejection, spread, chunks, tuning.caution, settled, rotating)

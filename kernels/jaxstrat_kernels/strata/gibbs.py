@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import ndtri
 
 from jaxstrat_kernels.blocks import sum_blocks
+from jaxstrat_kernels.linalg import cholesky, solve_root, solve_transposed_root
 from jaxstrat_kernels.links import Probit
 from jaxstrat_kernels.random import GAMMA_TRIES, block_uniforms, gamma, generator
 from jaxstrat_kernels.strata.likelihood import (
@@ -106,9 +106,9 @@ def _full_gram(regressions: Regressions) -> Array:
 def _draw_normal(
     noise: Array, current: Array, gram: Array, score: Array, mean: Array, sd: Array
 ) -> Array:
-    root = jnp.linalg.cholesky(gram + jnp.diag(sd**-2))
-    whitened = solve_triangular(root, score + (mean - current) / sd**2, lower=True)
-    return current + solve_triangular(root, whitened + noise, lower=True, trans=1)
+    root = cholesky(gram + jnp.diag(sd**-2))
+    whitened = solve_root(root, (score + (mean - current) / sd**2)[:, None])
+    return current + solve_transposed_root(root, whitened + noise[:, None])[:, 0]
 
 
 def _draw_membership(

@@ -122,12 +122,16 @@ class Prior(NamedTuple):
 
 
 class Box(NamedTuple):
-    """Limits on linear functions of the parameters: `lower < matrix @ parameters < upper`."""
+    """Limits on the values `matrix @ parameters`, which lie between `lower` and `upper`.
+
+    The first values may also have to exceed linear functions of those before them.
+    """
 
     matrix: Array
     inverse: Array
     lower: Array  # -inf where there is none
     upper: Array
+    floors: Array  # (value, function, value)
 
 
 class Data(NamedTuple):

@@ -49,6 +49,8 @@ def constrain(position: Array, box: Box | None) -> tuple[Array, Array]:
         [lower + (upper - lower) * jax.nn.sigmoid(position), lower + rising, upper - falling],
         position,
     )
+    for number, functions in enumerate(box.floors):
+        value = value.at[number].add(jnp.max(functions @ value, initial=0))
     return box.inverse @ value, -jnp.sum(has_lower * falling + has_upper * rising)
 
 
@@ -56,7 +58,7 @@ def unconstrain(vector: Array, box: Box | None, margin: float = 0.0) -> Array:
     """The inverse of `constrain`, after moving the point `margin` inside the box."""
     if box is None:
         return vector
-    value = box.matrix @ vector
+    value = _above_floors(vector, box)
     least = margin * jnp.minimum(box.upper - box.lower, 1)
     above, below = jnp.maximum(value - box.lower, least), jnp.maximum(box.upper - value, least)
     has_lower, has_upper = jnp.isfinite(box.lower), jnp.isfinite(box.upper)
@@ -67,6 +69,11 @@ def unconstrain(vector: Array, box: Box | None, margin: float = 0.0) -> Array:
     )
 
 
+def _above_floors(vector: Array, box: Box) -> Array:
+    value = box.matrix @ vector
+    return value.at[: len(box.floors)].subtract(jnp.max(box.floors @ value, 1, initial=0))
+
+
 def _softplus_inverse(x: Array) -> Array:
     return x + jnp.log(-jnp.expm1(-x))
 
@@ -74,5 +81,5 @@ def _softplus_inverse(x: Array) -> Array:
 def is_inside(vector: Array, box: Box | None) -> Array:
     if box is None:
         return jnp.array(True)
-    value = box.matrix @ vector
+    value = _above_floors(vector, box)
     return jnp.all((box.lower < value) & (value < box.upper))
