@@ -6,7 +6,8 @@ from jax import Array, lax
 from scipy.special import ndtr
 
 SUPERCHAINS = 8  # beyond this many chains, R-hat is nested
-_SUBSAMPLE = 512
+_SUBSAMPLE = 256
+_MAX_LAG = 256  # chains that need more are far short of any ESS that fits in the buffer
 _KNOTS = np.linspace(-2.5, 2.5, 11)
 
 
@@ -19,9 +20,12 @@ def diagnose(draws: Array, filled: Array) -> tuple[Array, Array]:
 
 
 def _diagnose_one(draws: Array, length: Array) -> tuple[Array, Array]:
-    longest, offsets = len(draws) // 2, (draws - draws[0, 0]).astype(jnp.float32)
-    halves = jnp.hstack([offsets[:longest], lax.dynamic_slice_in_dim(offsets, length, longest)])
-    present = (jnp.arange(longest) < length).astype(halves.dtype)
+    # Both halves side by side, with room below them for the lags.
+    room = min(_MAX_LAG, len(draws) // 2)
+    rows = len(draws) // 2 + room
+    offsets = jnp.pad((draws - draws[0, 0]).astype(jnp.float32), ((0, room), (0, 0)))
+    halves = jnp.hstack([offsets[:rows], lax.dynamic_slice_in_dim(offsets, length, rows)])
+    present = (jnp.arange(rows) < length).astype(halves.dtype)
     count, scores = length.astype(halves.dtype), _normal_scores(halves, length)
 
     mean, square, size, spread = (
@@ -30,7 +34,7 @@ def _diagnose_one(draws: Array, length: Array) -> tuple[Array, Array]:
     within = (square - mean**2) * count / (count - 1)
     folded_within = (square - size**2) * count / (count - 1)
     r_hat = jnp.fmax(_r_hat(mean, within, count), _r_hat(size, folded_within, count))
-    ess = _ess(present[:, None] * (scores - mean), mean, within.mean(), count)
+    ess = _ess(present[:, None] * (scores - mean), mean, within.mean(), count, room)
     constant = spread.sum() == 0
     return jnp.where(constant, jnp.nan, r_hat), jnp.where(constant, jnp.nan, ess)
 
@@ -57,21 +61,20 @@ def _r_hat(mean: Array, variance: Array, length: Array) -> Array:
     return jnp.sqrt(1 + nested.mean(0).var(ddof=1) / within)
 
 
-def _ess(centred: Array, mean: Array, within: Array, length: Array) -> Array:
+def _ess(centred: Array, mean: Array, within: Array, length: Array, room: int) -> Array:
     """Geyer's initial monotone sequence. Chains that mix well need only a few lags."""
-    longest, chains = centred.shape
-    total, pooled = length * chains, within * (length - 1) / length + mean.var(ddof=1)
-    padded = jnp.concatenate([centred, jnp.zeros_like(centred)])
+    longest, total = len(centred) - room, length * len(mean)
+    pooled = within * (length - 1) / length + mean.var(ddof=1)
 
     def add_pair(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         lag, previous, running = carry
-        even, odd = (lax.dynamic_slice_in_dim(padded, lag + k, longest) for k in (0, 1))
-        covariance = jnp.vdot(centred, even + odd) / total
+        even, odd = (lax.dynamic_slice_in_dim(centred, lag + k, longest) for k in (0, 1))
+        covariance = jnp.vdot(centred[:longest], even + odd) / total
         pair = jnp.clip(jnp.nan_to_num(2 - (2 * within - covariance) / pooled), 0, previous)
         return lag + 2, pair, running + pair
 
     *_, running = lax.while_loop(
-        lambda carry: (carry[0] < length - 2) & (carry[1] > 0) & (pooled > 1e-5),
+        lambda carry: (carry[0] < jnp.minimum(length - 2, room)) & (carry[1] > 0) & (pooled > 1e-5),
         add_pair,
         (jnp.array(0), jnp.full_like(within, 2), jnp.zeros_like(within)),
     )
