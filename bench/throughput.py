@@ -1,6 +1,7 @@
 """Smallest bulk ESS per CPU second, beside the faster peer: `python -m bench.throughput`."""
 
 import argparse
+import os
 import statistics
 import sys
 import time
@@ -81,6 +82,8 @@ def main():
         "--fresh", type=int, nargs="+", metavar="SEED", help="random shapes instead"
     )
     arguments = parser.parse_args()
+    if hasattr(os, "sched_setaffinity"):  # on one core, no sampler is charged for idle threads
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     chosen = map(cases.fresh, arguments.fresh) if arguments.fresh else cases.named(arguments.cases)
     peers = [peer for peer in (stan, numpyro_nuts) if not peer.absent()]
     if stan.absent():

@@ -42,12 +42,19 @@ class Names(NamedTuple):
 def tabulate(raw: Maximum | Posterior, names: Names, ess: int) -> dict[str, Any]:
     """The fields of a `Fit` that do not depend on the estimator."""
     if isinstance(raw, Maximum):
-        table, fields = _from_maximum(raw, names)
+        columns, fields = _from_maximum(raw, names)
     else:
-        table, fields = _from_posterior(raw, names, ess)
+        columns, fields = _from_posterior(raw, names, ess)
+    row = {name: number for number, name in enumerate(names.reported)}
+
+    def table(chosen: Sequence[str], title: str) -> pd.DataFrame:
+        rows = [row[name] for name in chosen]
+        values = {k: v if isinstance(v, str) else v[rows] for k, v in columns.items()}
+        return pd.DataFrame(values, pd.Index(chosen, name=title))
+
     return fields | {
-        "_summary": table.loc[list(names.estimands)].rename_axis("estimand"),
-        "_parameters": table.loc[list(names.parameters)].rename_axis("parameter"),
+        "_summary": table(names.estimands, "estimand"),
+        "_parameters": table(names.parameters, "parameter"),
     }
 
 
@@ -61,14 +68,17 @@ def _status_text(code: Any) -> str:
     return Status(int(code)).name.lower().replace("_", " ")
 
 
-def _modes_table(modes: Modes, names: Names, **columns: Any) -> pd.DataFrame:
+def _modes_table(modes: Modes, names: Names, order: np.ndarray, **columns: Any) -> pd.DataFrame:
     reported = dict(zip(names.reported, modes.report.T, strict=False))
-    table = {"loglik": modes.loglik, **columns, "status": list(map(_status_text, modes.status))}
+    status = np.array(list(map(_status_text, modes.status)))
+    table = {"loglik": modes.loglik, **columns, "status": status}
     table |= {name: reported[name] for name in names.estimands if name in reported}
-    return pd.DataFrame(table)[np.isfinite(modes.log_density)].rename_axis("mode")
+    found = order[np.isfinite(modes.log_density[order])]
+    index = pd.RangeIndex(len(found), name="mode")
+    return pd.DataFrame({name: values[found] for name, values in table.items()}, index)
 
 
-def _from_maximum(raw: Maximum, names: Names) -> tuple[pd.DataFrame, dict[str, Any]]:
+def _from_maximum(raw: Maximum, names: Names) -> tuple[dict[str, Any], dict[str, Any]]:
     modes, chosen = raw.modes, int(raw.chosen)
     estimate, status = modes.report[chosen], Status(int(modes.status[chosen]))
     columns = {
@@ -80,7 +90,7 @@ def _from_maximum(raw: Maximum, names: Names) -> tuple[pd.DataFrame, dict[str, A
     }
     lead = modes.loglik[chosen] - np.delete(modes.loglik, chosen)
     other_status = np.delete(modes.status, chosen)
-    warnings, failure = [], None
+    warnings, failure, slots = [], None, np.arange(len(modes.status))
     if status != Status.OK:
         failure = (
             f"{_ADVICE[status]} There are no standard errors. Simplify the model or use a sampler."
@@ -95,15 +105,17 @@ def _from_maximum(raw: Maximum, names: Names) -> tuple[pd.DataFrame, dict[str, A
             "This is the highest regular maximum, but the likelihood is higher at an irregular "
             "point. See `modes`."
         )
-    return pd.DataFrame(columns, index=list(names.reported)), {
+    return columns, {
         "loglik": float(modes.loglik[chosen]),
         "failure": failure,
         "warnings": tuple(warnings),
-        "_modes": _modes_table(modes, names, reported=np.arange(len(modes.status)) == chosen),
+        "_modes": _modes_table(modes, names, slots, reported=slots == chosen),
     }
 
 
-def _from_posterior(raw: Posterior, names: Names, ess: int) -> tuple[pd.DataFrame, dict[str, Any]]:
+def _from_posterior(
+    raw: Posterior, names: Names, ess: int
+) -> tuple[dict[str, Any], dict[str, Any]]:
     record = raw.record
     draws = np.ascontiguousarray(
         record.draws[:, : record.kept].swapaxes(1, 2)
@@ -135,9 +147,9 @@ def _from_posterior(raw: Posterior, names: Names, ess: int) -> tuple[pd.DataFram
             f"{rate:.2%} of the trajectories diverged, so the chains may miss a narrow part of "
             "the posterior. Compare another method, or use firmer priors."
         )
-    modes = _modes_table(raw.modes, names, weight=raw.weights)
-    modes = modes.sort_values("weight", ascending=False, ignore_index=True).rename_axis("mode")
-    return pd.DataFrame(columns, index=list(names.reported)), {
+    order = np.argsort(-raw.weights, kind="stable")
+    modes = _modes_table(raw.modes, names, order, weight=raw.weights)
+    return columns, {
         "loglik": float(raw.modes.loglik[np.argmax(raw.weights)]),
         "failure": failure,
         "warnings": tuple(warnings),
