@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -10,10 +9,18 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+
 from bench import case as cases
 from bench.peers.problem import Problem
 
-REPEATS = 3
+ROUNDS = 3
+NAMES = (
+    "jaxstrat, empty cache",
+    "jaxstrat, cached",
+    "NumPyro, default settings",
+    "NumPyro, four CPU devices and no progress bar",
+)
 OURS = """
 import jaxstrat as js
 model = js.PrincipalStrata(
@@ -23,34 +30,28 @@ fit = model.fit(js.read_table({path!r}))
 assert fit.converged
 print(*fit.summary().loc["share[complier]", ["estimate", "se"]])
 """
-# The peer is handed a prepared design, and is not asked for diagnostics.
+# The peer is handed a prepared design and a start, and is not asked for diagnostics.
 NUMPYRO = """
 import pickle, numpyro
 numpyro.set_host_device_count({devices})
 import jax
-from numpyro.infer import MCMC, NUTS
-from bench.peers.numpyro_nuts import build_model
-model = build_model(pickle.load(open({path!r}, "rb")))
-mcmc = MCMC(NUTS(model), num_warmup=500, num_samples=500, num_chains=4, progress_bar={bar})
+from numpyro.infer import MCMC
+from bench.peers.numpyro_nuts import kernel
+nuts = kernel(pickle.load(open({path!r}, "rb")))
+mcmc = MCMC(nuts, num_warmup=500, num_samples=500, num_chains=4, progress_bar={bar})
 mcmc.run(jax.random.key(0))
 share = jax.device_get(mcmc.get_samples()["shares"])[:, 1]
 print(share.mean(), share.std())
 """
 
 
-def timed(script, cache):
-    """The median seconds, and the compliers' share with its sd."""
-    seconds = []
-    for _ in range(REPEATS):
-        began = time.perf_counter()
-        output = subprocess.run(
-            [sys.executable, "-c", script],
-            env=os.environ | {"JAXSTRAT_CACHE": cache()},
-            capture_output=True,
-            check=True,
-        ).stdout
-        seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds), *map(float, output.split())
+def timed(script, cache=""):
+    """The seconds, and the compliers' share with its sd."""
+    environment, began = os.environ | {"JAXSTRAT_CACHE": cache}, time.perf_counter()
+    output = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, check=True
+    ).stdout
+    return time.perf_counter() - began, *map(float, output.split())
 
 
 def plain_data(problem):
@@ -61,6 +62,7 @@ def plain_data(problem):
 
     return SimpleNamespace(
         model=problem.model,
+        start=problem.start,
         intercept=problem.intercept,
         case=SimpleNamespace(**vars(problem.case)),
         prior=plain(problem.prior),
@@ -81,18 +83,16 @@ def main():
             NUMPYRO.format(path=str(prepared), devices=devices, bar=devices == 1)
             for devices in (1, 4)
         )
-        runs = {
-            "jaxstrat, empty cache": timed(ours, lambda: tempfile.mkdtemp(dir=folder)),
-            "jaxstrat, cached": timed(ours, lambda: folder),  # the median skips the first run
-            "NumPyro, default settings": timed(usual, str),
-            "NumPyro, four CPU devices and no progress bar": timed(tuned, str),
-        }
-    _, shares, errors = zip(*runs.values(), strict=True)
-    if max(shares) - min(shares) > 0.2 * errors[0]:
-        raise SystemExit(f"The answers differ: {runs}")
+        rounds = [
+            [timed(ours, cache), timed(ours, cache), timed(usual), timed(tuned)]
+            for cache in (tempfile.mkdtemp(dir=folder) for _ in range(ROUNDS))
+        ]
+    seconds, shares, errors = np.median(rounds, 0).T
+    if np.ptp(shares) > 0.2 * errors[0]:
+        raise SystemExit(f"The answers differ: {shares}")
     print("| Run | Seconds |\n|---|--:|")
-    for name, (seconds, *_) in runs.items():
-        print(f"| {name} | {seconds:.1f} |")
+    for name, median in zip(NAMES, seconds, strict=True):
+        print(f"| {name} | {median:.1f} |")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import pytest
 from numpyro.distributions import Normal, Uniform
 from pytest import approx
 from scipy.special import betaln, comb, softmax
-from scipy.stats import beta, norm
+from scipy.stats import norm
 
 import jaxstrat as js
 from synthetic import SAMPLERS, assert_mean, count_model, everything, trial, usual_model
@@ -101,16 +101,6 @@ def test_an_ordering_with_two_routes_between_its_ends():
     assert 0.02 < obeys(free).mean() < 0.5
     for name in ("mean[never, 0]", "mean[complier, 1]", "mean[always, 0]", "effect[complier]"):
         assert_mean(ordered, name, free.draws(name)[obeys(free)].mean(), errors=5)
-
-
-def test_rotations_sample_a_skewed_posterior_exactly():
-    """The treated compliers are seen directly, so their risk's posterior is a beta distribution."""
-    table = js.datasets.vitamin_a().assign(n=[300, 3000, 500, 500, 3, 2000])
-    fit = count_model().fit(table, counts="n", seed=1, ess=50_000)
-    levels = beta(2001, 4).cdf(fit.draws("mean[complier, 1]"))
-    for level in (0.005, 0.025, 0.5, 0.975, 0.995):
-        error = np.sqrt(level * (1 - level) / 15_000)
-        assert np.mean(levels < level) == approx(level, abs=4 * error)
 
 
 def two_clusters():

@@ -67,16 +67,19 @@ def build_model(problem):
     return model
 
 
-def sample(problem, dense, warmup, draws):
-    """Named draws and CPU seconds. The whole run is compiled first, so no compilation counts."""
+def kernel(problem, dense=False):
     first = problem.model.first_scale
     start = {"coefficients": problem.start[:first], "variances": np.exp(2 * problem.start[first:])}
+    return NUTS(build_model(problem), dense_mass=dense, init_strategy=init_to_value(values=start))
+
+
+def sample(problem, dense, warmup, draws):
+    """Named draws and CPU seconds. The whole run is compiled first, so no compilation counts."""
 
     def run(key):
-        kernel = NUTS(
-            build_model(problem), dense_mass=dense, init_strategy=init_to_value(values=start)
+        mcmc = MCMC(
+            kernel(problem, dense), num_warmup=warmup, num_samples=draws, progress_bar=False
         )
-        mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
         mcmc.run(key)
         return mcmc.get_samples()
 

@@ -9,6 +9,8 @@ from jaxstrat_kernels.inference.modes import ROUGH, Accuracy, ModeSearch
 from jaxstrat_kernels.inference.sampler import Sampler
 
 METHODS = ("auto", "gibbs", "hmc", "nuts", "ml")
+# In ESS times rows. A shorter run is mostly warm-up, and would not repay compiling rotations.
+_LONG_RUN = 2_000_000
 
 
 def program(
@@ -32,7 +34,7 @@ def program(
         int(effort.ess),
         effort.iterations_for(chains),
         retries=2 if method == "auto" else 0,
-        may_rotate=method == "auto",
+        may_rotate=method == "auto" and effort.ess * max(rows, 1000) >= _LONG_RUN,
         least_warmup=least_warmup,
     )
     return Program((ModeSearch(target, accuracy), sampler), rows, chains, storable)

@@ -109,10 +109,18 @@ def adapt(tuning: Tuning, trace: Trace, least_chunks: int, patience: float) -> T
     needed = jnp.clip(5 * tuning.length / step - 3, least_chunks, 24) * 2**tuning.caution
     on_target = acceptance > 1 - 1.6 * rejection_wanted
     settled = chunks >= jnp.where(on_target, needed, 2 * needed)
+    tuned = Tuning(
+        atlas, step, 1 - acceptance, spread, chunks, tuning.caution, settled, tuning.rotating
+    )
+    if not patience:
+        return tuned
 
     # They get one trial, by the Gaussian fitted before these draws, so as not to win by luck.
     rejection, wait = rotation.forecast(tuning.atlas, trace.position, trace.log_density)
     rotating = (rejection < _ROTATION_REJECTION) & (wait < patience)
     rotating &= (chunks == least_chunks) & (tuning.caution == 0)
-    rejection, settled = jnp.where(rotating, rejection, 1 - acceptance), settled | rotating
-    return Tuning(atlas, step, rejection, spread, chunks, tuning.caution, settled, rotating)
+    return tuned._replace(
+        rejection=jnp.where(rotating, rejection, tuned.rejection),
+        settled=settled | rotating,
+        rotating=rotating,
+    )
