@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
-from jax.sharding import SingleDeviceSharding
 
 from jaxstrat.engine import cache
 from jaxstrat_kernels.control import select
@@ -134,7 +133,7 @@ class _Builder(NamedTuple):
             ready.set_result(stored)
             return Function(ready, stored.out_info)
 
-        sharding = SingleDeviceSharding(device)
+        sharding = jax.sharding.make_single_device_sharding(device)
         specs = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), arguments
         )
