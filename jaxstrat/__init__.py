@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from jaxstrat import datasets
     from jaxstrat.custom.model import NumPyroModel
     from jaxstrat.data.files import read_table
+    from jaxstrat.data.outcomes import Bernoulli, Gaussian
     from jaxstrat.results.fit import Fit
-    from jaxstrat.results.storage import load
+    from jaxstrat.saved import load
+    from jaxstrat.selection.model import Heckman
     from jaxstrat.strata.algebra import Intermediate, Strata, noncompliance, truncation
     from jaxstrat.strata.model import PrincipalStrata
-    from jaxstrat.strata.outcomes import Bernoulli, Gaussian
 
 __version__ = "0.1.0.dev0"
 
@@ -23,6 +24,7 @@ __all__ = [
     "DataError",
     "Fit",
     "Gaussian",
+    "Heckman",
     "Intermediate",
     "ModelError",
     "NumPyroModel",
@@ -40,10 +42,11 @@ _HOMES = {
     "custom.model": ["NumPyroModel"],
     "data.files": ["read_table"],
     "results.fit": ["Fit"],
-    "results.storage": ["load"],
+    "saved": ["load"],
+    "selection.model": ["Heckman"],
     "strata.algebra": ["Intermediate", "Strata", "noncompliance", "truncation"],
     "strata.model": ["PrincipalStrata"],
-    "strata.outcomes": ["Bernoulli", "Gaussian"],
+    "data.outcomes": ["Bernoulli", "Gaussian"],
 }
 
 

@@ -75,7 +75,7 @@ def test_the_gibbs_sweep_alone_keeps_the_joint_distribution(name):
 
     def change(key, vector, blocks):
         data = template._replace(blocks=blocks)
-        end = jax.lax.fori_loop(0, 10, lambda k, x: plan.target.sweep(key[k], x, data), vector)
+        end = jax.lax.fori_loop(0, 10, lambda k, x: plan.target.sweep(key[k], x, data)[0], vector)
         return statistics(end, blocks) - statistics(vector, blocks)
 
     keys = generator.integers(0, 2**32, (replications, 10, 2), np.uint32)

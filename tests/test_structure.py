@@ -8,7 +8,13 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = [["errors"], ["data", "results"], ["engine"], ["strata", "custom", "datasets"], ["cli"]]
+LAYERS = [
+    ["errors"],
+    ["data", "results"],
+    ["engine"],
+    ["strata", "selection", "custom", "datasets"],
+    ["cli"],
+]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 
 

@@ -10,7 +10,7 @@ import jaxstrat as js
 BAD_INPUT, NOT_CONVERGED = 2, 1
 
 app = typer.Typer(
-    help="Causal inference by principal stratification.",
+    help="Causal inference by principal stratification and selection models.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

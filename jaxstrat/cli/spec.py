@@ -13,7 +13,7 @@ import pandas as pd
 import jaxstrat as js
 from jaxstrat.errors import DataError, ModelError, listed, require_choice
 
-_SECTIONS = ("strata", "outcome", "model", "priors", "fit", "data")
+_SECTIONS = ("strata", "selection", "treatment", "outcome", "model", "priors", "fit", "data")
 _PRIORS = (
     "Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "Uniform", "HalfNormal", "HalfCauchy",
     "Exponential", "Gamma", "InverseGamma", "LogNormal",
@@ -21,7 +21,7 @@ _PRIORS = (
 
 
 class Spec(NamedTuple):
-    model: js.PrincipalStrata
+    model: js.PrincipalStrata | js.Heckman
     fit_options: dict[str, Any]
     file_options: dict[str, Any]
 
@@ -50,22 +50,48 @@ def read_spec(path: Path) -> Spec:
         raise ModelError(f"{path} is not valid TOML: {error}") from error
     for name, section in document.items():
         require_choice(f"section of {path} called", name, _SECTIONS)
-        if not isinstance(section, dict):
+        if not all(isinstance(one, dict) for one in _repeats(name, section)):
             raise ModelError(f"In {path}, {name!r} must be a [{name}] section.")
-    strata, outcome, model, priors, fit, data = (document.get(name, {}) for name in _SECTIONS)
-
-    designs = {"noncompliance": js.noncompliance, "truncation": js.truncation}
     families = {"Gaussian": js.Gaussian, "Bernoulli": js.Bernoulli}
-    given = {
-        "strata": _build("strata", strata, "design", designs),
-        "outcome": _build("outcome", outcome, "family", families),
-        "priors": {name: _prior(name, settings) for name, settings in priors.items()},
-    }
+    given = {"outcome": _build("outcome", document.get("outcome", {}), "family", families)}
+    is_selection = "selection" in document or "treatment" in document
+    estimator: Any = js.Heckman if is_selection else js.PrincipalStrata
+    given |= _probits(document) if is_selection else _strata(document)
     return Spec(
-        js.PrincipalStrata(**given, **_checked("model", model, js.PrincipalStrata, *given)),
-        _checked("fit", fit, js.PrincipalStrata.fit, "self", "table"),
-        _checked("data", data, js.read_table, "path"),
+        estimator(**given, **_checked("model", document.get("model", {}), estimator, *given)),
+        _checked("fit", document.get("fit", {}), estimator.fit, "self", "table"),
+        _checked("data", document.get("data", {}), js.read_table, "path"),
     )
+
+
+def _repeats(name: str, section: Any) -> list[Any]:
+    """Only [[selection]] may come several times."""
+    return section if name == "selection" and isinstance(section, list) else [section]
+
+
+def _strata(document: Mapping[str, Any]) -> dict[str, Any]:
+    if "strata" not in document:
+        raise ModelError("The specification needs [strata], [selection] or [treatment].")
+    designs = {"noncompliance": js.noncompliance, "truncation": js.truncation}
+    return {
+        "strata": _build("strata", document["strata"], "design", designs),
+        "priors": {name: _prior(name, one) for name, one in document.get("priors", {}).items()},
+    }
+
+
+def _probits(document: Mapping[str, Any]) -> dict[str, Any]:
+    if other := {"strata", "priors"}.intersection(document):
+        raise ModelError(f"A selection model takes no [{min(other)}] section.")
+    selection, treatment = (
+        [
+            js.Bernoulli(**_checked(name, one, js.Bernoulli))
+            for one in _repeats(name, document[name])
+        ]
+        if name in document
+        else []
+        for name in ("selection", "treatment")
+    )
+    return {"selection": selection, "treatment": next(iter(treatment), None)}
 
 
 def _prior(name: str, settings: Any) -> Any:

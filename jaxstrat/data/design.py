@@ -25,6 +25,17 @@ def centre_and_scale(values: Any, weight: Any) -> tuple[Any, Any, Any]:
     return centre, scale, scale <= 1e-13 * xp.abs(centre)
 
 
+def evaluate(
+    regressors: Sequence[Regressor], columns: Mapping[str, Any], needed: Any, refuse: Refuse
+) -> Any:
+    """The user's regressors, shaped (regressor, row). They are 0 in rows that are not `needed`."""
+    xp = needed.__array_namespace__()
+    raw = xp.stack([xp.where(needed, one.evaluate(columns, xp), 0.0) for one in regressors])
+    for regressor, values in zip(regressors, raw, strict=True):
+        require_finite(values, regressor.name, refuse)
+    return raw
+
+
 def standardise(
     regressors: Sequence[Regressor],
     columns: Mapping[str, Any],
@@ -32,20 +43,19 @@ def standardise(
     refuse: Refuse,
     among: str = "",
     classes: Sequence[int] | None = None,
+    needed: Any = None,
 ) -> Design:
     """Evaluate, check and orthonormalise a design over the rows that have weight.
 
     Only regressors of one of the `classes` are mixed, so that ties between coefficients survive.
-    `among` describes the rows with weight, for messages.
+    `among` describes the rows with weight, for messages. Only `needed` rows, if given, are read.
     """
     xp = weight.__array_namespace__()
     ones = xp.ones_like(weight)
     if len(regressors) == 1:
         return Design(ones[None], xp.ones((1, 1)))
     names = [regressor.name for regressor in regressors[1:]]
-    raw = xp.stack([ones * regressor.evaluate(columns, xp) for regressor in regressors[1:]])
-    for name, values in zip(names, raw, strict=True):
-        require_finite(values, name, refuse)
+    raw = evaluate(regressors[1:], columns, ones > 0 if needed is None else needed, refuse)
 
     centre, scale, constant = centre_and_scale(raw, weight)
     refuse(

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,7 +16,7 @@ from formulaic.parser.algos.tokenize import tokenize
 from jaxstrat.data.expression import Expression
 from jaxstrat.data.sample import Levels
 from jaxstrat.data.table import Table
-from jaxstrat.errors import DataError, ModelError
+from jaxstrat.errors import DataError, ModelError, unknown
 
 INTERCEPT = "Intercept"
 Term = tuple[Expression, ...]
@@ -105,20 +105,45 @@ def _expression(factor: Any) -> Expression:
     return expression
 
 
-def read_covariates(table: Table, terms: Iterable[Term]) -> tuple[dict[str, np.ndarray], Levels]:
-    """The columns that `terms` need. A categorical factor becomes codes, under its own text."""
+def read_covariates(
+    table: Table,
+    terms: Iterable[Term],
+    where: np.ndarray | None = None,
+    done: Container[str] = (),
+    known: Levels | None = None,
+) -> tuple[dict[str, np.ndarray], Levels]:
+    """The columns that `terms` need, `where` they are needed, except those already `done`.
+
+    A categorical factor becomes codes, under its own text. New data take a fit's `known` levels.
+    """
     columns, levels = {}, {}
     for factor in dict.fromkeys(itertools.chain(*terms)):
         name = factor.columns[0]
-        if factor.is_categorical or (factor.is_column and table.is_categorical(name)):
-            columns[factor.text], levels[factor.text] = table.categories(name, factor.reference)
+        if factor.text in done:
+            continue
+        if known is not None and factor.text in dict(known):
+            columns[factor.text] = _recoded(table, name, dict(known)[factor.text])
+        elif factor.is_categorical or (
+            factor.is_column and known is None and table.is_categorical(name)
+        ):
+            columns[factor.text], levels[factor.text] = table.categories(
+                name, factor.reference, where
+            )
             if len(levels[factor.text]) < 2:
                 raise DataError(f"Column {name!r} is constant. Leave it out of the formula.")
-            continue
-        for name in factor.columns:
-            if not factor.is_column and table.is_categorical(name):
-                raise DataError(
-                    f"The term {factor.text!r} needs numbers, but {name!r} is categorical."
-                )
-            columns[name] = table.numbers(name)
+        else:
+            for name in (name for name in factor.columns if name not in done):
+                if not factor.is_column and table.is_categorical(name):
+                    raise DataError(
+                        f"The term {factor.text!r} needs numbers, but {name!r} is categorical."
+                    )
+                columns[name] = table.numbers(name, where)
     return columns, tuple(levels.items())
+
+
+def _recoded(table: Table, name: str, levels: tuple[str, ...]) -> np.ndarray:
+    codes, found = table.categories(name)
+    for level in found:
+        if level not in levels:
+            raise DataError(unknown(f"level of {name!r} in the fit called", level, levels))
+    return np.array([levels.index(level) for level in found], float)[codes.astype(int)]

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jaxstrat_kernels.blocks import Blocks
+
 
 class Blocking(NamedTuple):
     blocks: int
@@ -21,9 +23,15 @@ class Blocking(NamedTuple):
     def split(self, values: Any, dtype: Any) -> Any:
         """From (..., row) to (block, ..., row), padded with zeros."""
         xp = values.__array_namespace__()
-        spare = self.blocks * self.size - values.shape[-1]
-        padded = xp.pad(values.astype(dtype), [(0, 0)] * (values.ndim - 1) + [(0, spare)])
-        return xp.moveaxis(padded.reshape(*values.shape[:-1], self.blocks, self.size), -2, 0)
+        *leading, rows = values.shape
+        zeros = xp.zeros((*leading, self.blocks * self.size - rows), dtype)
+        padded = xp.concatenate([values.astype(dtype, copy=False), zeros], axis=-1)
+        return padded.reshape(*leading, *self).transpose(-2, *range(len(leading)), -1)
+
+    def blocks_of(self, rows: Any, dtype: Any) -> Blocks:
+        """A tree of arrays, whose first member is the rows' weight."""
+        used = rows[0].__array_namespace__().asarray(-(-len(rows[0]) // self.size))
+        return Blocks(jax.tree.map(lambda values: self.split(values, dtype), rows), used)
 
 
 def _round_up(number: int, least_step: int) -> int:

@@ -37,7 +37,7 @@ class Table:
     """
 
     def __init__(self, frame: Any, counts: str | None = None) -> None:
-        self._frame = _as_pandas(frame)
+        self._frame, self._read = _as_pandas(frame), dict[str, pd.Series]()
         self.counts = np.ones(len(self._frame))
         if counts is not None:
             if not isinstance(counts, str):
@@ -51,6 +51,7 @@ class Table:
                     f"{describe_rows(self.labels[bad])}. Survey weights are not counts."
                 )
             self._frame, self.counts = self._frame[self.counts > 0], self.counts[self.counts > 0]
+            self._read.clear()
         if not len(self._frame):
             raise DataError("The table holds no units.")
 
@@ -62,26 +63,26 @@ class Table:
         return name in self._frame.columns
 
     def numbers(self, name: str, where: np.ndarray | None = None) -> np.ndarray:
-        values = self._column(name, where)
+        values = self._values(name, where)
         if not pd.api.types.is_numeric_dtype(values):
             parsed = pd.to_numeric(values.astype(object), errors="coerce")
-            if parsed.isna().any():
-                bad = values[parsed.isna().to_numpy()]
-                examples = bad.unique().tolist()
+            if (bad := pd.isna(parsed)).any():
+                labels = self.labels if where is None else self.labels[where]
                 raise DataError(
-                    f"Column {name!r} must hold numbers, but has {listed(examples, 3)} in "
-                    f"{describe_rows(bad.index)}. Correct those values; if they are numbers, "
+                    f"Column {name!r} must hold numbers, but has "
+                    f"{listed(pd.unique(values[bad]).tolist(), 3)} in "
+                    f"{describe_rows(labels[bad])}. Correct those values; if they are numbers, "
                     "check the file's decimal mark and thousands separators."
                 )
             values = parsed
-        return _spread(values.to_numpy(float), where)
+        return _spread(np.asarray(values, float), where)
 
     def binary(
         self, column: Binary, where: np.ndarray | None = None, remedy: str | None = None
     ) -> np.ndarray:
         """A column as 0 and 1. Which level means 1 is never guessed."""
         name = name_of(column)
-        codes, found = pd.factorize(self._column(name, where))
+        codes, found = pd.factorize(self._values(name, where))
         levels = found.tolist()
         if len(levels) > 2:
             raise DataError(
@@ -110,16 +111,17 @@ class Table:
             return True
         if pd.api.types.infer_dtype(values) not in ("string", "mixed", "mixed-integer"):
             return False
-        looks_numeric = values.astype(str).str.fullmatch(
-            r"\W{0,3}\d[\d.,'\s]*([eE][-+]?\d+)?\W{0,3}"
+        looks_numeric = (
+            values.dropna().astype(str).str.fullmatch(r"\W{0,3}\d[\d.,'\s]*([eE][-+]?\d+)?\W{0,3}")
         )
         return bool(looks_numeric.mean() < 0.5)
 
     def categories(
-        self, name: str, reference: Hashable = None
+        self, name: str, reference: Hashable = None, where: np.ndarray | None = None
     ) -> tuple[np.ndarray, tuple[str, ...]]:
-        """Codes and their levels. The reference level comes first."""
-        codes, found = pd.factorize(self._column(name), sort=True)
+        """Codes and their levels. The reference level comes first, and every row's levels count."""
+        where = None if where is None else where | self._column(name).notna().to_numpy()
+        codes, found = pd.factorize(self._values(name, where), sort=True)
         levels = found.tolist()
         if len(levels) > MAX_LEVELS:
             raise DataError(
@@ -138,9 +140,15 @@ class Table:
             first = levels.index(reference)
             codes = np.where(codes == first, 0, codes + (codes < first))
             levels.insert(0, levels.pop(first))
-        return codes.astype(float), tuple(str(level) for level in levels)
+        return _spread(codes.astype(float), where), tuple(str(level) for level in levels)
 
-    def _column(self, name: str, where: np.ndarray | None = None) -> pd.Series:
+    def groups(self, name: str) -> np.ndarray:
+        """A number from 0 for each distinct value, however many there are."""
+        return pd.factorize(self._values(name))[0]
+
+    def _column(self, name: str) -> pd.Series:
+        if name in self._read:
+            return self._read[name]
         if name not in self:
             raise DataError(unknown("column", name, self._frame.columns))
         values = self._frame[name]
@@ -148,13 +156,18 @@ class Table:
             raise DataError(f"The table has {values.shape[1]} columns named {name!r}. Keep one.")
         if values.dtype.kind in "mMc":
             raise DataError(f"Column {name!r} has type {values.dtype}. Convert it to numbers.")
+        return self._read.setdefault(name, values)
+
+    def _values(self, name: str, where: np.ndarray | None = None) -> Any:
+        """A bare array with nothing missing. A Series would cost as much as a small fit."""
+        values = self._column(name).values
         values = values if where is None else values[where]
-        if values.dtype == object and not values.map(pd.api.types.is_scalar).all():
+        if values.dtype == object and not all(map(pd.api.types.is_scalar, values)):
             raise DataError(f"Column {name!r} must hold one value in each row.")
-        missing = values.isna().to_numpy()
-        if missing.any():
+        if (missing := pd.isna(values)).any():
+            labels = self.labels if where is None else self.labels[where]
             raise DataError(
-                f"Column {name!r} is missing in {describe_rows(values.index[missing])}. Fill the "
+                f"Column {name!r} is missing in {describe_rows(labels[missing])}. Fill the "
                 "values in, drop those rows yourself if they are missing completely at random, "
                 "or leave the column out of the model. An outcome that does not exist for some "
                 "units needs `truncation` or `defined_if`."

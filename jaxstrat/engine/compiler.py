@@ -12,7 +12,7 @@ import jax
 
 from jaxstrat.engine import cache
 from jaxstrat_kernels.control import select
-from jaxstrat_kernels.stage import Stage, State
+from jaxstrat_kernels.stage import Pass, Stage, State
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
@@ -22,11 +22,11 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 # LLVM's effort for each function of a stage. Nearly all the running time is spent in `work`.
-_OPTIMISATION: dict[str, Any] = {"init": 0, "work": 2, "advance": 1, "finish": 1}
+_OPTIMISATION: dict[str, Any] = {"run": 2, "init": 0, "work": 2, "advance": 1, "finish": 1}
 _REMEMBERED = 64  # compiled stages
 
 _lock = threading.Lock()
-_compiled: OrderedDict[Any, "Functions"] = OrderedDict()
+_compiled: OrderedDict[Any, "Functions | Function"] = OrderedDict()
 
 
 class Shape(NamedTuple):
@@ -66,12 +66,12 @@ def cores() -> int:
 
 def signature(tree: Any) -> Hashable:
     leaves, structure = jax.tree.flatten(tree)
-    return structure, tuple((leaf.shape, leaf.dtype.name) for leaf in leaves)
+    return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
 
 
 def compile_program(
-    stages: Sequence[Stage], inputs: tuple[Any, Any], shape: Shape, storable: bool
-) -> list[Functions]:
+    stages: Sequence[Stage | Pass], inputs: tuple[Any, Any], shape: Shape, storable: bool
+) -> list[Functions | Function]:
     """Trace the stages in turn. They compile in the background while the first ones run."""
     compiled, earlier = [], None
     pool = ThreadPoolExecutor(cores())
@@ -82,8 +82,8 @@ def compile_program(
                 builder = _Builder(pool, repr(stage) if storable else None, shape)
                 _compiled[identity] = builder.stage(stage, *inputs, earlier)
             _compiled.move_to_end(identity)
-            compiled.append(_compiled[identity])
-            earlier = compiled[-1].finish.returns
+            compiled.append(code := _compiled[identity])
+            earlier = (code.finish if isinstance(code, Functions) else code).returns
         while len(_compiled) > _REMEMBERED:
             _compiled.popitem(last=False)
     pool.shutdown(wait=False)
@@ -95,13 +95,16 @@ class _Builder(NamedTuple):
     description: str | None  # None keeps the code off the disk
     shape: Shape
 
-    def stage(self, stage: Stage, key: Any, data: Any, earlier: Any) -> Functions:
+    def stage(self, stage: Stage | Pass, key: Any, data: Any, earlier: Any) -> Functions | Function:
+        home = self.shape.devices[0]
+        if isinstance(stage, Pass):
+            return self.function(stage.run, home, key, data, earlier)
+
         def advance(state: State, worked: Any, data: Any) -> State:
             moved = stage.advance(state, worked, data)
             # A finished member is frozen, so its answer never depends on its batch.
             return select(state.done, state, moved) if self.shape.members > 1 else moved
 
-        home = self.shape.devices[0]
         init = self.function(stage.init, home, key, data, earlier)
         state = init.returns
         count = len(jax.tree.leaves(state.lanes)[0])

@@ -12,9 +12,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxstrat.engine.compiler import Shape, compile_program, cores, kernel_settings, signature
+from jaxstrat.engine.compiler import (
+    Function,
+    Shape,
+    compile_program,
+    cores,
+    kernel_settings,
+    signature,
+)
 from jaxstrat.engine.progress import Meter, show_progress
-from jaxstrat_kernels.stage import Stage
+from jaxstrat_kernels.stage import Pass, Stage
 
 # Rows evaluated at once, over all members and lanes: what a CPU's cache holds or a GPU needs.
 _CPU_WIDTH, _ACCELERATOR_WIDTH = 2**13, 2**24
@@ -23,7 +30,7 @@ _LEAST_SHARE = 2**13  # a thread with fewer rows than this spends its time on ha
 
 @dataclass(frozen=True)
 class Program:
-    stages: tuple[Stage, ...]
+    stages: tuple[Stage | Pass, ...]
     rows: int  # that one lane evaluates, padding included
     lanes: int  # in the widest stage
     storable: bool = True  # whether the kernels' source and the stages' repr fix the compiled code
@@ -124,6 +131,12 @@ def _run_batch(
     result = None
     with ThreadPoolExecutor(len(crew)) as helpers:
         for stage, functions in zip(program.stages, compiled, strict=True):
+            if isinstance(functions, Function):
+                if stop.is_set():
+                    return []
+                report(stage.label, 0.0)
+                result = jax.block_until_ready(functions(key, data, result))
+                continue
             shares = [(work, copies[d][1]) for work, d in zip(functions.work, crew, strict=False)]
             state = functions.init(key, data, result)
             while not np.asarray(state.done).all():
@@ -132,10 +145,12 @@ def _run_batch(
                 state = functions.advance(state, _work(shares, state, helpers), data)
                 report(stage.label, np.where(state.done, 1.0, state.progress))
             result = functions.finish(state, data)
+    report("Finishing", 1.0)
     result = jax.device_get(result)
     if size == 1:
         return [result]
-    return [jax.tree.map(lambda leaf, i=i: leaf[i], result) for i in range(len(jobs))]
+    leaves, structure = jax.tree.flatten(result)
+    return list(map(structure.unflatten, zip(*leaves, strict=True)))
 
 
 def _work(shares: list[tuple[Any, Any]], state: Any, helpers: ThreadPoolExecutor) -> Any:

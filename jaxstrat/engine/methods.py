@@ -23,7 +23,9 @@ def program(
     storable: bool,
     accuracy: Accuracy = ROUGH,
     least_warmup: int = Sampler.least_warmup,
+    searched: Any = None,
 ) -> Program:
+    """A sampler looks for the modes of `searched`, if that is another target."""
     if method == "ml":
         return Program((MaximumLikelihood(target),), rows, starts, storable)
     chains = effort.chains_for(rows)
@@ -37,4 +39,4 @@ def program(
         may_rotate=method == "auto" and effort.ess * max(rows, 1000) >= _LONG_RUN,
         least_warmup=least_warmup,
     )
-    return Program((ModeSearch(target, accuracy), sampler), rows, chains, storable)
+    return Program((ModeSearch(searched or target, accuracy), sampler), rows, chains, storable)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,17 @@ from jaxstrat.errors import ConvergenceWarning, ModelError, unknown
 if TYPE_CHECKING:
     import xarray
     from matplotlib.figure import Figure
+
+
+Frame = Callable[[], pd.DataFrame]  # builds a fresh table; that takes as long as a small fit
+
+
+class Predictor(Protocol):
+    def predict(self, fit: "Fit", table: Any, kind: str) -> pd.DataFrame:
+        """See `Fit.predict`."""
+
+    def describe(self) -> dict[str, Any]:
+        """All that `jaxstrat.load` needs to make it again, as JSON."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -30,13 +41,17 @@ class Fit:
     loglik: float
     failure: str | None  # why the answer cannot be trusted, with what to try
     warnings: tuple[str, ...]  # what a reader should know about an answer that stands
+    compared: tuple[int, ...] = ()  # modes that disagree, to be printed side by side
     seed: int = 0
     version: str = __version__
-    _summary: pd.DataFrame
-    _parameters: pd.DataFrame
-    _modes: pd.DataFrame
+    _summary: Frame
+    _parameters: Frame
+    _modes: Frame
+    _covariance: Frame | None = None
+    _tests: Frame | None = None
+    _membership: Frame | None = None
     _draws: Mapping[str, np.ndarray] = field(default_factory=dict)
-    _membership: Callable[[], pd.DataFrame] | None = None
+    _predictor: Predictor | None = None
 
     @property
     def converged(self) -> bool:
@@ -45,15 +60,34 @@ class Fit:
     @property
     def modes(self) -> pd.DataFrame:
         """A row for each distinct optimum: `loglik`, a sampler's `weight`, and its estimands."""
-        return self._modes.copy()
+        return self._modes()
 
     def summary(self) -> pd.DataFrame:
         """A row for each estimand, with a 95% interval and a `status`."""
-        return self._summary.copy()
+        return self._summary()
 
     def parameters(self) -> pd.DataFrame:
         """The model's coefficients in the user's units, laid out like `summary`."""
-        return self._parameters.copy()
+        return self._parameters()
+
+    def covariance(self) -> pd.DataFrame:
+        """Between all the estimands and parameters."""
+        if self._covariance is not None:
+            return self._covariance()
+        return pd.DataFrame({name: x.ravel() for name, x in self._draws.items()}).cov()
+
+    def tests(self) -> pd.DataFrame:
+        """A row for each hypothesis: the kind of `test`, its `statistic`, `df` and `p_value`."""
+        if self._tests is None:
+            raise ModelError(f"This model has no tests by method {self.method!r}.")
+        return self._tests()
+
+    def predict(self, table: Any, kind: str = "unconditional") -> pd.DataFrame:
+        """An `estimate` for each row of a table, with its `se` and 95% interval."""
+        if self._predictor is None:
+            raise ModelError("This model makes no predictions.")
+        self._warn_of_failure()
+        return self._predictor.predict(self, table, kind)
 
     def draws(self, name: str) -> np.ndarray:
         """An estimand's or a parameter's draws, shaped (chain, draw)."""

@@ -4,17 +4,19 @@ import dataclasses
 import io
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pandas as pd
 
 from jaxstrat.errors import DataError
-from jaxstrat.results.fit import Fit
+from jaxstrat.results.fit import Fit, Predictor
 
 FORMAT_VERSION = 1
-_TABLES = ("summary", "parameters", "modes")
+_TABLES = ("summary", "parameters", "modes", "covariance", "tests")
 
 
 def save(fit: Fit, path: Path) -> None:
@@ -25,8 +27,9 @@ def save(fit: Fit, path: Path) -> None:
         "format_version": FORMAT_VERSION,
         "fields": {name: getattr(fit, name) for name in public},
         "draws": list(fit._draws),
+        "predictor": fit._predictor and fit._predictor.describe(),
     }
-    tables = {name: getattr(fit, f"_{name}") for name in _TABLES}
+    tables = {name: build() for name in _TABLES if (build := getattr(fit, f"_{name}"))}
     if fit._membership is not None:
         membership = fit._membership_table
         # Parquet wants one type in a column, which an index of mixed labels lacks.
@@ -47,8 +50,7 @@ def save(fit: Fit, path: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def load(path: str | Path) -> Fit:
-    """Open a file written by `Fit.save`."""
+def read(path: str | Path, restore: Callable[[dict[str, Any]], Predictor]) -> Fit:
     try:
         with ZipFile(path) as archive:
             manifest = json.loads(archive.read("manifest.json"))
@@ -63,12 +65,12 @@ def load(path: str | Path) -> Fit:
                 if name.endswith(".parquet")
             }
             draws = np.load(io.BytesIO(archive.read("draws.npy")), allow_pickle=False)
-        fields = manifest["fields"]
+        fields, predictor = manifest["fields"], manifest["predictor"]
         return Fit(
-            **fields | {name: tuple(fields[name]) for name in ("assumptions", "warnings")},
-            **{f"_{name}": tables[name] for name in _TABLES},
+            **{name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()},  # type: ignore[arg-type]
+            **{f"_{name}": table.copy for name, table in tables.items()},
             _draws=dict(zip(manifest["draws"], draws, strict=True)),
-            _membership=tables["membership"].copy if "membership" in tables else None,
+            _predictor=predictor and restore(predictor),
         )
-    except (BadZipFile, KeyError, json.JSONDecodeError, IsADirectoryError) as error:
+    except (BadZipFile, KeyError, TypeError, json.JSONDecodeError, IsADirectoryError) as error:
         raise DataError(f"{path} is not a saved jaxstrat fit, or is damaged: {error}") from error

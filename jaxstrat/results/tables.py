@@ -1,22 +1,23 @@
 """From what the kernels return to the tables and verdicts of a `Fit`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxstrat_kernels.inference.maximum import Maximum
+from jaxstrat_kernels.inference.maximum import Maximum, Optima
 from jaxstrat_kernels.inference.modes import Modes
 from jaxstrat_kernels.inference.record import R_HAT_LIMIT
 from jaxstrat_kernels.inference.sampler import Posterior
 from jaxstrat_kernels.status import Status
 
-_Z = 1.959963984540054
+Z = 1.959963984540054  # standard errors on each side of a 95% interval
 _RIVAL_WEIGHT = 0.01
 _RIVAL_LOGLIK = 3.0
 
-_ADVICE = {
+ADVICE = {
     Status.NOT_CONVERGED: "The search did not settle on a maximum.",
     Status.BOUNDARY: (
         "The likelihood is highest on a boundary: a covariate separates a binary response, a "
@@ -42,35 +43,47 @@ class Names(NamedTuple):
 def tabulate(raw: Maximum | Posterior, names: Names, ess: int) -> dict[str, Any]:
     """The fields of a `Fit` that do not depend on the estimator."""
     if isinstance(raw, Maximum):
-        columns, fields = _from_maximum(raw, names)
-    else:
-        columns, fields = _from_posterior(raw, names, ess)
-    row = {name: number for number, name in enumerate(names.reported)}
+        columns, fields = from_maximum(raw, names)
+        return fields | frames(columns, names) | _verdict(raw)
+    columns, fields = _from_posterior(raw, names, ess)
+    return fields | frames(columns, names)
 
-    def table(chosen: Sequence[str], title: str) -> pd.DataFrame:
-        rows = [row[name] for name in chosen]
-        values = {k: v if isinstance(v, str) else v[rows] for k, v in columns.items()}
-        return pd.DataFrame(values, pd.Index(chosen, name=title))
 
-    return fields | {
-        "_summary": table(names.estimands, "estimand"),
-        "_parameters": table(names.parameters, "parameter"),
+def frames(columns: dict[str, Any], names: Names) -> dict[str, Any]:
+    """The summary and the parameters, from columns that run over all the reported quantities."""
+    return {
+        "_summary": partial(_frame, columns, names.reported, names.estimands, "estimand"),
+        "_parameters": partial(_frame, columns, names.reported, names.parameters, "parameter"),
     }
+
+
+def _frame(
+    columns: dict[str, Any], reported: Sequence[str], chosen: Sequence[str], title: str
+) -> pd.DataFrame:
+    row = {name: number for number, name in enumerate(reported)}
+    rows = [row[name] for name in chosen]
+    values = {k: v if isinstance(v, str) else v[rows] for k, v in columns.items()}
+    return pd.DataFrame(values, pd.Index(chosen, name=title))
 
 
 def with_status(fields: dict[str, Any], status: Status, advice: str) -> dict[str, Any]:
     """The fields of a fit in which the estimator has found a fault."""
-    tables = {k: fields[k].assign(status=_status_text(status)) for k in ("_summary", "_parameters")}
-    return fields | tables | {"failure": f"{_ADVICE[status]} {advice}"}
+    tables = {
+        name: fields[name]().assign(status=status_text(status)).copy
+        for name in ("_summary", "_parameters")
+    }
+    return fields | tables | {"failure": f"{ADVICE[status]} {advice}"}
 
 
-def _status_text(code: Any) -> str:
+def status_text(code: Any) -> str:
     return Status(int(code)).name.lower().replace("_", " ")
 
 
-def _modes_table(modes: Modes, names: Names, order: np.ndarray, **columns: Any) -> pd.DataFrame:
+def _modes_table(
+    modes: Modes | Optima, names: Names, order: np.ndarray, **columns: Any
+) -> pd.DataFrame:
     reported = dict(zip(names.reported, modes.report.T, strict=False))
-    status = np.array(list(map(_status_text, modes.status)))
+    status = np.array(list(map(status_text, modes.status)))
     table = {"loglik": modes.loglik, **columns, "status": status}
     table |= {name: reported[name] for name in names.estimands if name in reported}
     found = order[np.isfinite(modes.log_density[order])]
@@ -78,22 +91,34 @@ def _modes_table(modes: Modes, names: Names, order: np.ndarray, **columns: Any) 
     return pd.DataFrame({name: values[found] for name, values in table.items()}, index)
 
 
-def _from_maximum(raw: Maximum, names: Names) -> tuple[dict[str, Any], dict[str, Any]]:
+def from_maximum(raw: Maximum, names: Names) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The columns, with Wald intervals, and the fields besides the verdict."""
     modes, chosen = raw.modes, int(raw.chosen)
-    estimate, status = modes.report[chosen], Status(int(modes.status[chosen]))
+    estimate, se = modes.report[chosen], np.sqrt(np.maximum(np.diagonal(raw.covariance), 0))
     columns = {
         "estimate": estimate,
-        "se": raw.se,
-        "lower": estimate - _Z * raw.se,
-        "upper": estimate + _Z * raw.se,
-        "status": _status_text(status),
+        "se": se,
+        "lower": estimate - Z * se,
+        "upper": estimate + Z * se,
+        "status": status_text(modes.status[chosen]),
     }
+    slots, labels = np.arange(len(modes.status)), list(names.reported[: len(se)])
+    return columns, {
+        "loglik": float(modes.loglik[chosen]),
+        "_modes": partial(_modes_table, modes, names, slots, reported=slots == chosen),
+        "_covariance": partial(pd.DataFrame, raw.covariance, labels, labels, copy=True),
+    }
+
+
+def _verdict(raw: Maximum) -> dict[str, Any]:
+    modes, chosen = raw.modes, int(raw.chosen)
+    status = Status(int(modes.status[chosen]))
     lead = modes.loglik[chosen] - np.delete(modes.loglik, chosen)
     other_status = np.delete(modes.status, chosen)
-    warnings, failure, slots = [], None, np.arange(len(modes.status))
+    warnings, failure = [], None
     if status != Status.OK:
         failure = (
-            f"{_ADVICE[status]} There are no standard errors. Simplify the model or use a sampler."
+            f"{ADVICE[status]} There are no standard errors. Simplify the model or use a sampler."
         )
     elif np.any((other_status == Status.OK) & (lead < _RIVAL_LOGLIK)):
         warnings.append(
@@ -105,12 +130,7 @@ def _from_maximum(raw: Maximum, names: Names) -> tuple[dict[str, Any], dict[str,
             "This is the highest regular maximum, but the likelihood is higher at an irregular "
             "point. See `modes`."
         )
-    return columns, {
-        "loglik": float(modes.loglik[chosen]),
-        "failure": failure,
-        "warnings": tuple(warnings),
-        "_modes": _modes_table(modes, names, slots, reported=slots == chosen),
-    }
+    return {"failure": failure, "warnings": tuple(warnings)}
 
 
 def _from_posterior(
@@ -134,7 +154,7 @@ def _from_posterior(
         "median": median,
         "r_hat": record.r_hat.astype(float),
         "ess": record.ess.astype(float),
-        "status": _status_text(Status.NOT_CONVERGED if failure else Status.OK),
+        "status": status_text(Status.NOT_CONVERGED if failure else Status.OK),
     }
     warnings = []
     if (rivals := np.sum(raw.weights > _RIVAL_WEIGHT)) > 1:
@@ -148,7 +168,7 @@ def _from_posterior(
             "the posterior. Compare another method, or use firmer priors."
         )
     order = np.argsort(-raw.weights, kind="stable")
-    modes = _modes_table(raw.modes, names, order, weight=raw.weights)
+    modes = partial(_modes_table, raw.modes, names, order, weight=raw.weights)
     return columns, {
         "loglik": float(raw.modes.loglik[np.argmax(raw.weights)]),
         "failure": failure,
@@ -161,7 +181,7 @@ def _from_posterior(
 def _sampler_failure(raw: Posterior, names: Names, ess: int, draws: np.ndarray) -> str | None:
     record = raw.record
     if not np.isfinite(raw.modes.log_density).any():
-        return f"{_ADVICE[Status.NOT_FINITE]} Check that the data lie within the model's support."
+        return f"{ADVICE[Status.NOT_FINITE]} Check that the data lie within the model's support."
     if not (finite := np.isfinite(draws).all(1)).all():
         return f"Some draws of {names.reported[int(np.argmin(finite))]} are not finite."
     if raw.precise:

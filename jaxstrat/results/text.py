@@ -16,14 +16,21 @@ def render(fit: Fit) -> str:
     used = f"{fit.rows:,} rows" + (f" holding {fit.units:,} units" if fit.units != fit.rows else "")
     if fit._draws:
         chains, length = next(iter(fit._draws.values())).shape
-        how = f"{chains:,} chains of {length:,} draws, seed {fit.seed}"
+        how = f"; {chains:,} chains of {length:,} draws, seed {fit.seed}"
     else:
-        how = f"log likelihood {fit.loglik:.3f}"
+        how = "" if math.isnan(fit.loglik) else f"; log likelihood {fit.loglik:.3f}"
     paragraphs = [
         *(textwrap.fill(line, _WIDTH, subsequent_indent="  ") for line in trouble),
-        f"{fit.title}\n" + f"{used}; " * (fit.rows > 0) + f"method {fit.method}; {how}",
+        f"{fit.title}\n" + f"{used}; " * (fit.rows > 0) + f"method {fit.method}{how}",
         _table(fit.summary()),
     ]
+    if fit._tests is not None:
+        paragraphs += [
+            f"Test of {name} ({kind}): chi-squared {statistic:.2f} on {df} df, p = {p_value:.3g}"
+            for name, kind, statistic, df, p_value in fit.tests().dropna().itertuples()
+        ]
+    if fit.compared:
+        paragraphs.append(_side_by_side(fit))
     if fit.assumptions:
         bullets = (
             textwrap.fill(f"- {line}", _WIDTH, subsequent_indent="  ") for line in fit.assumptions
@@ -43,6 +50,15 @@ def _table(summary: pd.DataFrame) -> str:
     if (summary["status"] != "ok").any():
         shown["status"] = summary["status"]
     return shown.to_string()
+
+
+def _side_by_side(fit: Fit) -> str:
+    modes = fit.modes.loc[list(fit.compared)]
+    rows = {"log likelihood": [_number(x, 3) for x in modes["loglik"]], "status": modes["status"]}
+    for name, se, estimate in fit.summary()[["se", "estimate"]].itertuples():
+        rows[name] = [_number(x, _decimals(se, estimate)) for x in modes[name]]
+    titles = ["reported" if shown else f"mode {k}" for k, shown in modes["reported"].items()]
+    return f"Maxima\n{pd.DataFrame(rows).set_axis(titles).T.to_string()}"
 
 
 def _decimals(se: float, estimate: float) -> int:

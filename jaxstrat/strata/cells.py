@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from jaxstrat.data.outcomes import Sharing
 from jaxstrat.errors import ModelError, require_choice
 from jaxstrat.strata.algebra import Strata
-from jaxstrat.strata.outcomes import Sharing
 
 
 @dataclass(frozen=True)

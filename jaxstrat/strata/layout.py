@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from jaxstrat.data.formula import Regressor
+from jaxstrat.data.outcomes import Outcome
 from jaxstrat.errors import require_choice
 from jaxstrat.results.tables import Names
 from jaxstrat.strata.cells import Cells
 from jaxstrat.strata.membership import Membership
-from jaxstrat.strata.outcomes import Outcome
 from jaxstrat_kernels.strata.model import Model
 
 

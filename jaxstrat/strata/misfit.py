@@ -11,8 +11,8 @@ from jaxstrat.data.sample import Sample
 from jaxstrat.errors import listed
 from jaxstrat.strata.layout import Layout
 from jaxstrat.strata.rows import Slots
+from jaxstrat_kernels.families.gaussian import VARIANCE_RATE
 from jaxstrat_kernels.strata.model import Data
-from jaxstrat_kernels.strata.prior import VARIANCE_RATE
 
 _CONTRADICTION = 3.0  # binomial standard errors, which overstate those of a fitted count
 _HEAVY_TIE = 0.1  # of the outcomes

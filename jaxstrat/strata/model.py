@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxstrat.data import formula
+from jaxstrat.data.outcomes import LINKS, Outcome
 from jaxstrat.data.sample import Levels, Sample, Schema
 from jaxstrat.data.table import Table
 from jaxstrat.engine.estimator import Effort, Estimator, checked_arrays
@@ -17,7 +18,6 @@ from jaxstrat.strata.cells import Cells
 from jaxstrat.strata.layout import Layout
 from jaxstrat.strata.limits import Limits
 from jaxstrat.strata.membership import membership_model
-from jaxstrat.strata.outcomes import LINKS, Outcome
 from jaxstrat.strata.plan import StrataPlan
 from jaxstrat.strata.priors import check_distribution
 from jaxstrat.strata.rows import read_strata

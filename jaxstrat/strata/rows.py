@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxstrat.data.checks import WHICH, Refuse
@@ -88,7 +87,6 @@ class Slots:
     ) -> Blocks:
         """The kernels' rows, from the standardised response and designs."""
         xp, model = weight.__array_namespace__(), self.model
-        blocking = Blocking.of(len(weight))
         index = np.array(model.coefficient_index)
         in_cell = self.cell[..., None] == np.arange(len(index))  # (slot, group, cell)
         uses = (index[:, :, None] == np.arange(model.coefficients)).any(1)  # (cell, coefficient)
@@ -113,5 +111,4 @@ class Slots:
         )
         observed = by_row(self.cell[0] >= 0)
         rows = Rows(weight, by_row(self.arm), response, observed, membership, outcome, slots)
-        used = xp.asarray(-(-len(weight) // blocking.size))
-        return Blocks(jax.tree.map(lambda values: blocking.split(values, dtype), rows), used)
+        return Blocking.of(len(weight)).blocks_of(rows, dtype)

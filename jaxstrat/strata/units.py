@@ -25,7 +25,7 @@ def standardised_draws(layout: Layout, fields: Mapping[str, Any], data: Data) ->
         chosen = np.arange(_DRAWS) * total // _DRAWS
         values = np.array([draws[name].ravel()[chosen] for name in layout.parameter_names]).T
     else:
-        values = np.array([fields["_parameters"]["estimate"]])
+        values = np.array([fields["_parameters"]()["estimate"]])
     first = layout.model.first_scale
     scales = np.maximum(values[:, first:], np.finfo(float).tiny)  # a collapsed one may be 0
     affine = np.hstack([values[:, :first], np.log(scales)])

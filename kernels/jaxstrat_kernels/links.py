@@ -22,6 +22,10 @@ class Factor(NamedTuple):
     def times(self, other: "Factor") -> "Factor":
         return Factor(self.mantissa * other.mantissa, self.exponent + other.exponent)
 
+    @property
+    def log(self) -> Array:
+        return jnp.log(self.mantissa) + self.exponent
+
 
 @dataclass(frozen=True)
 class Probit:
@@ -42,9 +46,23 @@ class Probit:
         score = side * jnp.where(unlikely, 1, density) / jnp.where(unlikely, mills, large)
         return Factor(jnp.where(side == 0, 1, mantissa), exponent), score
 
+    def log_probability(self, side: Array, index: Array) -> Array:
+        return _log_probit(side, index)
+
+    def mills(self, side: Array, index: Array) -> Array:
+        """The slope of `log_probability`, which is also the mean of `latent_residual`."""
+        return _mills(side, index)
+
     def latent_residual(self, uniform: Array, side: Array, index: Array) -> Array:
         """Albert and Chib's (1993) latent variable, less its mean `index`."""
         return -side * normal.draw_below(uniform, side * index)
+
+
+# Differentiating the polynomial behind these would be slower and less accurate.
+_log_probit = jax.custom_jvp(lambda side, index: Probit().factor(side, index)[0].log)
+_log_probit.defjvps(None, lambda change, _, side, index: change * _mills(side, index))
+_mills = jax.custom_jvp(lambda side, index: Probit().factor(side, index)[1])
+_mills.defjvps(None, lambda change, mills, _, index: -change * mills * (mills + index))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import math
 from functools import cache
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -59,8 +60,16 @@ def tails_to_average(x: Array) -> tuple[Array, Array]:
     return jnp.maximum(0.5 + half, 1e-9), jnp.maximum(0.5 - half, 1e-9)
 
 
+@jax.custom_jvp
 def draw_below(uniform: Array, limit: Array) -> Array:
     """A standard normal truncated to lie below `limit`, by inverting from the small tail."""
     info = jnp.finfo(limit.dtype)
     quantile = jnp.clip((1 - uniform) * both_tails(limit)[0], info.tiny, 1 - info.epsneg)
     return jnp.minimum(ndtri(quantile), limit)
+
+
+@draw_below.defjvp
+def _(primals: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
+    """In `limit` alone."""
+    (uniform, limit), draw = primals, draw_below(*primals)
+    return draw, changes[1] * (1 - uniform) * jnp.exp(0.5 * (draw - limit) * (draw + limit))

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
+from jaxstrat_kernels.linalg import cholesky, solve_root, solve_transposed_root
+
 MAX_LANES = 2**16
 
 
@@ -33,6 +35,15 @@ def block_uniforms(key: Array, block: Array, count: int, like: Array) -> list[Ar
     return [
         (((half.astype(jnp.int32) & 2**23 - 1).astype(like.dtype)) + 0.5) / 2**23 for half in halves
     ]
+
+
+def draw_coefficients(
+    noise: Array, current: Array, gram: Array, score: Array, mean: Array, sd: Array
+) -> Array:
+    """From a normal regression's posterior. `score` is the terms times the current residuals."""
+    root = cholesky(gram + jnp.diag(sd**-2))
+    whitened = solve_root(root, (score + (mean - current) / sd**2)[:, None])
+    return current + solve_transposed_root(root, whitened + noise[:, None])[:, 0]
 
 
 GAMMA_TRIES = 12

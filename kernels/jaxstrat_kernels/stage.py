@@ -1,6 +1,7 @@
 """The seam between an estimator and the driver that runs it."""
 
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from jax import Array
 
@@ -37,3 +38,13 @@ class Stage(Protocol):
 
     def finish(self, state: State, data: Any) -> Any:
         """The stage's result."""
+
+
+class Pass(ABC):
+    """A stage that is short enough to be one chunk, and has no lanes."""
+
+    label: ClassVar[str]
+
+    @abstractmethod
+    def run(self, key: Array, data: Any, earlier: Any) -> Any:
+        """The stage's result, from that of the stage before."""

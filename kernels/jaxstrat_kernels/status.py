@@ -12,3 +12,5 @@ class Status(IntEnum):
     NOT_IDENTIFIED = 3
     COLLAPSED_SCALE = 4
     NOT_FINITE = 5
+    SEPARATION = 6
+    RHO_OUT_OF_RANGE = 7

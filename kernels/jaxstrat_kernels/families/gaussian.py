@@ -10,6 +10,14 @@ from jax.scipy.special import ndtri
 
 from jaxstrat_kernels.links import Factor
 
+# A variance's default prior is inverse-gamma(1, VARIANCE_RATE * the residual variance).
+VARIANCE_RATE = 0.1
+
+
+def log_scale_prior(log_scales: Array, residual_variance: Array) -> Array:
+    log_ratio = jnp.log(VARIANCE_RATE * residual_variance) - 2 * log_scales
+    return math.log(2) + log_ratio - jnp.exp(log_ratio)
+
 
 @dataclass(frozen=True)
 class Gaussian:

@@ -22,6 +22,7 @@ _TRAJECTORIES = 2  # that begin a chunk of rotations, to free any chain that is 
 class Lane(NamedTuple):
     number: Array
     position: Array
+    latents: Any = None
 
 
 class Shared(NamedTuple):
@@ -39,7 +40,7 @@ class Chunk:
     `vmap` goes inside the loops. Outside, it would turn each write to a buffer into a scatter.
     """
 
-    target: Any  # a `Target`; for Gibbs it also has `sweep(key, position, data)`
+    target: Any  # a `Target`, and for Gibbs an `AugmentedTarget`
     kernel: Kernel
     may_rotate: bool
     shared: Shared
@@ -59,28 +60,28 @@ class Chunk:
         momenta = (math.sqrt(2) * lax.erf_inv(2 * normal - 1)).astype(float)
 
         count = jnp.where(shared.tuning.rotating, _TRAJECTORIES, CHUNK)
-        trace = self._transitions(count, keys, momenta, dice, lanes.position)
+        latents, trace = self._transitions(count, keys, momenta, dice, lanes)
         if self.may_rotate:
             trace = self._rotations(count, momenta, dice[..., 0], trace)
         trace = trace._replace(report=self._reports(keys, trace.position))
         by_chain = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), trace)
-        return lanes._replace(position=trace.position[-1]), by_chain
+        return Lane(lanes.number, trace.position[-1], latents), by_chain
 
     def _transitions(
-        self, count: Array, keys: Array, momenta: Array, dice: Array, positions: Array
-    ) -> Trace:
-        """The first `count` iterations."""
+        self, count: Array, keys: Array, momenta: Array, dice: Array, lanes: Lane
+    ) -> tuple[Any, Trace]:
+        """The first `count` iterations, and the latents after them."""
 
-        def iterate(offset: Array, carry: tuple[hmc.Chain, Trace]) -> tuple[hmc.Chain, Trace]:
+        def iterate(offset: Array, carry: tuple[hmc.Chain, Any, Trace]) -> Any:
             transition = jax.vmap(partial(self._transition, offset))
-            chains, entry = transition(keys, momenta[offset], dice[offset], carry[0])
-            return chains, jax.tree.map(partial(_put, offset), carry[1], entry)
+            chains, latents, entry = transition(keys, momenta[offset], dice[offset], *carry[:2])
+            return chains, latents, jax.tree.map(partial(_put, offset), carry[2], entry)
 
-        chains = jax.vmap(self._unevaluated)(positions)
+        chains = jax.vmap(self._unevaluated)(lanes.position)
         kinds = (jnp.int32, float, bool)
-        blank = Trace(*chains[:3], *(jnp.zeros(len(positions), kind) for kind in kinds))
+        blank = Trace(*chains[:3], *(jnp.zeros(len(keys), kind) for kind in kinds))
         trace = jax.tree.map(lambda one: jnp.zeros((CHUNK, *one.shape), one.dtype), blank)
-        return lax.fori_loop(0, count, iterate, (chains, trace))[1]
+        return lax.fori_loop(0, count, iterate, (chains, lanes.latents, trace))[1:]
 
     def _unevaluated(self, position: Array) -> hmc.Chain:
         """At a density of -inf, a chain accepts the first point that it evaluates."""
@@ -88,14 +89,23 @@ class Chunk:
         return hmc.place(self.shared.tuning.atlas, position, *nothing)
 
     def _transition(
-        self, offset: Array, key: Array, momentum: Array, dice: Array, chain: hmc.Chain
-    ) -> tuple[hmc.Chain, Trace]:
+        self,
+        offset: Array,
+        key: Array,
+        momentum: Array,
+        dice: Array,
+        chain: hmc.Chain,
+        latents: Any,
+    ) -> tuple[hmc.Chain, Any, Trace]:
         """The kernel's own move, and a jump between modes if one is due."""
         tuned, iteration = self.shared.tuning, self.shared.iteration + offset
-        key = offset_key(key, 0, 2 * offset + 1)
-        log_density = partial(self.target.log_density, data=self.data)
+        key, data = offset_key(key, 0, 2 * offset + 1), self.data
         if self.kernel == "gibbs":
-            chain = self._unevaluated(self.target.sweep(key, chain.position, self.data))
+            position, latents = self.target.sweep(
+                key, chain.position, self.target.given(latents, data)
+            )
+            chain, data = self._unevaluated(position), self.target.given(latents, data)
+        log_density = partial(self.target.log_density, data=data)
         angle, steps = tuning.trajectory(tuned, iteration)
 
         # One loop over three moves compiles the model once: a move that stays in place, and so
@@ -114,7 +124,8 @@ class Chunk:
         chain, outcome = lax.fori_loop(first, stop, metropolis, (chain, outcome))
         if self.kernel == "nuts":
             chain, outcome = nuts.move(log_density, tuned.atlas, key, chain, tuned.step)
-        return chain, Trace(*chain[:3], hmc.pick(dice[6], jnp.exp(chain.log_belonging)), *outcome)
+        mode = hmc.pick(dice[6], jnp.exp(chain.log_belonging))
+        return chain, latents, Trace(*chain[:3], mode, *outcome)
 
     def _rotations(self, first: Array, momenta: Array, thresholds: Array, trace: Trace) -> Trace:
         """The positions from `first` onwards. They count for the heaviest mode."""

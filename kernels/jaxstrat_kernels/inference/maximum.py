@@ -1,7 +1,7 @@
 """Maximum likelihood: the highest regular mode, with standard errors by the delta method."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,30 @@ from jaxstrat_kernels.stage import State
 from jaxstrat_kernels.status import Status
 
 
+class Optima(NamedTuple):
+    """What a result needs of `Modes`."""
+
+    position: Array
+    log_density: Array
+    status: Array
+    loglik: Array
+    report: Array
+
+
 class Maximum(NamedTuple):
-    modes: Modes
+    modes: Modes | Optima
     chosen: Array  # the slot reported
-    se: Array  # of each reported quantity; NaN unless that mode is regular
+    covariance: Array  # of the reported quantities; NaN unless that mode is regular
+
+    @classmethod
+    def of(cls, modes: Modes | Optima, chosen: Array, covariance: Array) -> Self:
+        return cls(modes, chosen, jnp.where(modes.status[chosen] == Status.OK, covariance, jnp.nan))
+
+
+def choose(modes: Modes | Optima) -> Array:
+    """The highest regular maximum; failing that, a boundary or a ridge before an endless spike."""
+    bounded = (modes.status != Status.COLLAPSED_SCALE) & jnp.isfinite(modes.log_density)
+    return jnp.argmax(2 * (modes.status == Status.OK) + bounded)
 
 
 @dataclass(frozen=True)
@@ -26,10 +46,6 @@ class MaximumLikelihood(ModeSearch):
 
     def finish(self, state: State, data: Any) -> Maximum:  # type: ignore[override]
         modes = super().finish(state, data)
-        regular = modes.status == Status.OK
-        # Without a regular maximum, a boundary or a ridge says more than an unbounded spike.
-        bounded = (modes.status != Status.COLLAPSED_SCALE) & jnp.isfinite(modes.log_density)
-        chosen = jnp.argmax(2 * regular + bounded)
-        jacobian = jax.jacfwd(self.target.report)(modes.position[chosen], data)
-        se = jnp.linalg.norm(jacobian @ modes.root[chosen], axis=1)
-        return Maximum(modes, chosen, jnp.where(regular[chosen], se, jnp.nan))
+        chosen = choose(modes)
+        root = jax.jacfwd(self.target.report)(modes.position[chosen], data) @ modes.root[chosen]
+        return Maximum.of(modes, chosen, root @ root.T)

@@ -78,7 +78,8 @@ class Sampler:
         first = tuning.start(atlas, 0.7 if self.kernel == "nuts" else 1.6)
         first = first._replace(settled=_hopeless(earlier))
         shared = Shared(key, first, jnp.array(0), kept.thinning, kept.iterations)
-        lanes = Lane(number, position)
+        latents = self.target.latents(data) if self.kernel == "gibbs" else None
+        lanes = jax.vmap(Lane, (0, 0, None))(number, position, latents)
         return State(lanes, shared, (earlier, kept), jnp.array(False), jnp.array(0.0))
 
     def work(self, lanes: Lane, shared: Shared, data: Any) -> tuple[Lane, Trace]:

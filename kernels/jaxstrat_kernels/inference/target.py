@@ -22,3 +22,16 @@ class Target(Protocol):
 
     def trouble(self, position: Array, flat: Array, data: Any) -> Array:
         """A `Status` for faults that only the model can name, given whether the optimum is flat."""
+
+
+class AugmentedTarget(Target, Protocol):
+    """What the Gibbs kernel needs besides. The density may depend on latents that a chain keeps."""
+
+    def latents(self, data: Any) -> Any:
+        """Their first values."""
+
+    def given(self, latents: Any, data: Any) -> Any:
+        """The data, with these latents in them."""
+
+    def sweep(self, key: Array, position: Array, data: Any) -> tuple[Array, Any]:
+        """A new position and new latents."""

@@ -10,9 +10,9 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 
 from jaxstrat_kernels.blocks import sum_blocks
-from jaxstrat_kernels.linalg import cholesky, solve_root, solve_transposed_root
+from jaxstrat_kernels.families.gaussian import VARIANCE_RATE
 from jaxstrat_kernels.links import Probit
-from jaxstrat_kernels.random import GAMMA_TRIES, block_uniforms, gamma, generator
+from jaxstrat_kernels.random import GAMMA_TRIES, block_uniforms, draw_coefficients, gamma, generator
 from jaxstrat_kernels.strata.likelihood import (
     by_stratum,
     draw_slots,
@@ -21,7 +21,7 @@ from jaxstrat_kernels.strata.likelihood import (
     mixture,
 )
 from jaxstrat_kernels.strata.model import Data, Model, Rows
-from jaxstrat_kernels.strata.prior import VARIANCE_RATE, default_terms, is_inside, log_prior
+from jaxstrat_kernels.strata.prior import default_terms, is_inside, log_prior
 
 
 class Regressions(NamedTuple):
@@ -52,7 +52,7 @@ def sweep(model: Model, key: Array, vector: Array, data: Data) -> Array:
         values = _draw_log_scales(model, tries, cells, data)
         vector = update(vector, model.first_scale, values, thresholds[1])
     if model.family.conjugate:
-        values = _draw_coefficients(model, noise[first:], vector, cells, data)
+        values = _draw_outcome(model, noise[first:], vector, cells, data)
         vector = update(vector, first, values, thresholds[2])
     return vector
 
@@ -103,14 +103,6 @@ def _full_gram(regressions: Regressions) -> Array:
     return regressions.gram[:, high * (high + 1) // 2 + low]
 
 
-def _draw_normal(
-    noise: Array, current: Array, gram: Array, score: Array, mean: Array, sd: Array
-) -> Array:
-    root = cholesky(gram + jnp.diag(sd**-2))
-    whitened = solve_root(root, (score + (mean - current) / sd**2)[:, None])
-    return current + solve_transposed_root(root, whitened + noise[:, None])[:, 0]
-
-
 def _draw_membership(
     model: Model, noise: Array, vector: Array, nodes: Regressions, data: Data
 ) -> Array:
@@ -118,10 +110,12 @@ def _draw_membership(
         values[: model.first_coefficient].reshape(nodes.score.shape)
         for values in (noise, vector, data.prior.mean, data.prior.sd)
     )
-    return jax.vmap(_draw_normal)(noise, current, _full_gram(nodes), nodes.score, mean, sd).ravel()
+    return jax.vmap(draw_coefficients)(
+        noise, current, _full_gram(nodes), nodes.score, mean, sd
+    ).ravel()
 
 
-def _draw_coefficients(
+def _draw_outcome(
     model: Model, noise: Array, vector: Array, cells: Regressions, data: Data
 ) -> Array:
     parameters = model.split(vector)
@@ -133,7 +127,7 @@ def _draw_coefficients(
     gram = jnp.zeros((size, size)).at[index[:, :, None], index[:, None, :]]
     score = jnp.zeros(size).at[index]
     mean, sd = (values[model.first_coefficient :] for values in (data.prior.mean, data.prior.sd))
-    return _draw_normal(
+    return draw_coefficients(
         noise,
         parameters.coefficients,
         gram.add(precision[:, None, None] * _full_gram(cells)),

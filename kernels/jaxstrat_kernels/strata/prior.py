@@ -6,10 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxstrat_kernels.families.gaussian import log_scale_prior
 from jaxstrat_kernels.strata.model import Box, Data, Model, Prior
-
-# A variance's default prior is inverse-gamma(1, VARIANCE_RATE * the residual variance).
-VARIANCE_RATE = 0.1
 
 
 def in_user_units(model: Model, vector: Array, data: Data) -> Array:
@@ -23,8 +21,7 @@ def default_terms(model: Model, vector: Array, prior: Prior) -> Array:
     first = model.first_scale
     standard = (vector[:first] - prior.mean) / prior.sd
     normal = -0.5 * standard**2 - jnp.log(math.sqrt(2 * math.pi) * prior.sd)
-    log_ratio = jnp.log(VARIANCE_RATE * prior.residual_variance) - 2 * vector[first:]
-    return jnp.concatenate([normal, math.log(2) + log_ratio - jnp.exp(log_ratio)])
+    return jnp.concatenate([normal, log_scale_prior(vector[first:], prior.residual_variance)])
 
 
 def log_prior(model: Model, vector: Array, data: Data) -> Array:

@@ -61,7 +61,13 @@ class StrataTarget:
         runaway = flat & (jnp.abs(position).max() > _EXTREME)
         return jnp.select([collapsed, runaway], [Status.COLLAPSED_SCALE, Status.BOUNDARY])
 
-    def sweep(self, key: Array, position: Array, data: Data) -> Array:
+    def latents(self, data: Data) -> None:
+        """A sweep imputes everything afresh, so a chain keeps nothing."""
+
+    def given(self, latents: None, data: Data) -> Data:
+        return data
+
+    def sweep(self, key: Array, position: Array, data: Data) -> tuple[Array, None]:
         vector, _ = constrain(position, data.box)
         moved = unconstrain(gibbs.sweep(self.model, key, vector, data), data.box)
-        return jnp.where(jnp.isfinite(moved).all(), moved, position)
+        return jnp.where(jnp.isfinite(moved).all(), moved, position), None

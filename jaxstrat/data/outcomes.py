@@ -113,8 +113,8 @@ class Gaussian(Outcome):
         ends = [xp.where(seen, response, centre).min(), xp.where(seen, response, centre).max()]
         refuse(
             xp.all(~seen | (response == ends[0]) | (response == ends[1])),
-            f"The outcome {self.response.text!r} has only two values. A mixture of normals would "
-            "put a stratum on each of them: use Bernoulli.",
+            f"The outcome {self.response.text!r} has only two values, so it is not normal: use "
+            "Bernoulli.",
         )
         return centre, scale
 
@@ -162,7 +162,7 @@ class Bernoulli(Outcome):
     def standard_scale(self, response: Any, weight: Any, refuse: Refuse) -> tuple[Any, Any]:
         refuse(
             (weight > 0) & (response != 0) & (response != 1),
-            f"The outcome {self.response.text!r} is neither 0 nor 1 in {WHICH}.",
+            f"The response {self.response.text!r} is neither 0 nor 1 in {WHICH}.",
         )
         return 0.0, 1.0
 

@@ -1,0 +1,1 @@
+"""Selection models, from Heckman's to systems with an endogenous treatment."""

@@ -1,0 +1,138 @@
+"""What to say about a fitted selection model: intervals and a test for rho, and any trouble."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from jaxstrat.results.tables import ADVICE, Z, frames, from_maximum, tabulate
+from jaxstrat.selection import separation
+from jaxstrat.selection.layout import Layout
+from jaxstrat_kernels.selection.maximum import Estimate
+from jaxstrat_kernels.selection.model import Data
+from jaxstrat_kernels.selection.profile import CUTOFF
+from jaxstrat_kernels.status import Status
+
+_FEW_CLUSTERS = 30
+_REMEDY = "A stronger excluded covariate or a transformed outcome may help"
+# These leave estimates that a study must count, so they are warnings and not failures.
+_WARNINGS = {
+    Status.BOUNDARY: (
+        "The likelihood is highest with rho at -1 or 1, so there are no standard errors. "
+        f'{_REMEDY}; method="gibbs" gives intervals.'
+    ),
+    Status.RHO_OUT_OF_RANGE: (
+        "The two steps put rho outside [-1, 1], which no model allows, so there are no standard "
+        f'errors. {_REMEDY}; method="ml" keeps rho in range.'
+    ),
+}
+
+
+def of_posterior(raw: Any, layout: Layout, data: Data, ess: int) -> dict[str, Any]:
+    fields = tabulate(raw, layout.names, ess)
+    separated = (
+        f"{sentence} Only the prior keeps those coefficients finite."
+        for sentence in separation.describe(layout, data)
+    )
+    return fields | {"warnings": (*separated, *fields["warnings"])}
+
+
+def of_estimate(raw: Estimate, layout: Layout, data: Data, sandwich: bool) -> dict[str, Any]:
+    """The fields of a fit by maximum likelihood or by two steps."""
+    names, (modes, chosen, _) = layout.names, raw.maximum
+    columns, fields = from_maximum(raw.maximum, names)
+    status = Status(int(modes.status[chosen]))
+    rhos = [names.reported.index(name) for name in layout.correlations]
+    columns["lower"][rhos], columns["upper"][rhos] = _intervals(raw, columns, rhos, layout.two_step)
+
+    warnings = [_WARNINGS[status]] if status in _WARNINGS else []
+    compared = _rivals(raw, status)
+    if compared:
+        warnings.append(_disagreement(raw, compared, rhos))
+        if chosen > 0:
+            own = np.isin(np.arange(len(names.reported)), rhos)
+            columns["status"] = np.where(own, "higher at the boundary", "ok")
+    if data.clusters is not None and (count := data.clusters.max() + 1) < _FEW_CLUSTERS:
+        warnings.append(f"With only {count} clusters, the standard errors are likely too small.")
+    failure = None if status in (Status.OK, *_WARNINGS) else _failure(status, layout, data)
+    return (
+        fields
+        | frames(columns, names)
+        | {"failure": failure, "warnings": tuple(warnings), "compared": compared}
+        | {"_tests": partial(_test, raw, layout, sandwich)}
+    )
+
+
+def _intervals(raw: Estimate, columns: dict[str, Any], rhos: list[int], two_step: bool) -> Any:
+    """Rho's lower ends and upper ends, which never leave [-1, 1]."""
+    if raw.intervals is not None and columns["status"] in ("ok", "boundary"):
+        return raw.intervals.T
+    rho, margins = columns["estimate"][rhos], np.array([[-Z], [Z]]) * columns["se"][rhos]
+    if two_step:
+        return np.clip(rho + margins, -1, 1)
+    return np.tanh(np.arctanh(rho) + margins / (1 - rho**2))
+
+
+def _failure(status: Status, layout: Layout, data: Data) -> str:
+    if status == Status.SEPARATION:
+        cause = " ".join(separation.describe(layout, data)) or "A probit is all but separated."
+        return (
+            f"{cause} Coefficients run off to infinity, and there are no standard errors. Leave "
+            'the term out, merge levels, or use method="gibbs".'
+        )
+    if status == Status.NOT_IDENTIFIED and layout.two_step:
+        return (
+            "The inverse Mills ratio is collinear with the outcome's terms. Give the probit a "
+            "covariate that the outcome's equation lacks."
+        )
+    return f"{ADVICE[status]} There are no standard errors."
+
+
+def _rivals(raw: Estimate, status: Status) -> tuple[int, ...]:
+    """All regular maxima, and any boundary that the data cannot rule out; none if that is one."""
+    modes, chosen = raw.maximum.modes, int(raw.maximum.chosen)
+    plausible = (modes.status == Status.BOUNDARY) & (modes.loglik > modes.loglik[chosen] - CUTOFF)
+    slots = np.flatnonzero((modes.status == Status.OK) | plausible).tolist()
+    return tuple(slots) if len(slots) > 1 and status in (Status.OK, Status.BOUNDARY) else ()
+
+
+def _disagreement(raw: Estimate, compared: tuple[int, ...], rhos: list[int]) -> str:
+    modes, chosen = raw.maximum.modes, int(raw.maximum.chosen)
+
+    def place(slot: int) -> str:
+        values = " and ".join(f"{modes.report[slot, k]:.3f}" for k in rhos)
+        return f"{values} (log likelihood {modes.loglik[slot]:.2f})"
+
+    others = "; ".join(place(slot) for slot in compared if slot != chosen)
+    which = "the highest" if chosen == 0 else "the highest that is not on the boundary"
+    text = (
+        f"The likelihood has {len(compared)} maxima, compared below. The one reported is {which}, "
+        f"with rho at {place(chosen)}. Also found: {others}. A program with one start may stop at "
+        "any of them, and standard errors describe only one."
+    )
+    if np.abs(modes.report[0, rhos]).max() > 0.95:
+        text += (
+            " A rho so near -1 or 1 often stands in for a skewed outcome, and need not mean "
+            "selection: try a transform such as the logarithm, and compare the two-step fit."
+        )
+    return text
+
+
+def _test(raw: Estimate, layout: Layout, sandwich: bool) -> pd.DataFrame:
+    """Of no correlation. A likelihood ratio is valid only where the model's own errors are."""
+    modes, chosen, covariance = raw.maximum
+    tested = [layout.names.reported.index(name) for name in layout.loadings or layout.correlations]
+    if layout.two_step or sandwich:
+        kind, values = "Wald", modes.report[chosen, tested]
+        statistic = values @ np.linalg.inv(covariance[np.ix_(tested, tested)]) @ values
+    else:
+        kind, usable = "likelihood ratio", modes.status[chosen] in (Status.OK, Status.BOUNDARY)
+        statistic = (
+            max(2 * (modes.loglik[chosen] - raw.independent_loglik), 0) if usable else np.nan
+        )
+    row = {"test": kind, "statistic": statistic, "df": len(tested)}
+    return pd.DataFrame(
+        row | {"p_value": chdtrc(len(tested), statistic)}, pd.Index(["rho = 0"], name="hypothesis")
+    )

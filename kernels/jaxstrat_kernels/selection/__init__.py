@@ -1,0 +1,1 @@
+"""Latent-index models: an outcome and some probit equations, with jointly normal errors."""
