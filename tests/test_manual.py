@@ -15,16 +15,21 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/fitting.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/models.md", "docs/fitting.md", "docs/selection.md"]
+)
 def test_python_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), {})
     printed = capsys.readouterr().out
-    assert "r_hat" in printed
+    assert "estimate" in printed
     assert "NOT CONVERGED" not in printed
 
 
-def test_the_specification_example(tmp_path):
-    (tmp_path / "spec.toml").write_text(*blocks("docs/command-line.md", "toml"))
-    strata = js.truncation(("arm", "active"), "alive", monotone="increasing")
-    assert read_spec(tmp_path / "spec.toml").model.strata == strata
+def test_the_specification_examples(tmp_path):
+    models = []
+    for text in blocks("docs/command-line.md", "toml"):
+        (tmp_path / "spec.toml").write_text(text)
+        models.append(read_spec(tmp_path / "spec.toml").model)
+    assert models[0].strata == js.truncation(("arm", "active"), "alive", monotone="increasing")
+    assert (models[1].method, models[1].cluster) == ("two-step", "county")

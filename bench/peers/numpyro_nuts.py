@@ -73,12 +73,13 @@ def kernel(problem, dense=False):
     return NUTS(build_model(problem), dense_mass=dense, init_strategy=init_to_value(values=start))
 
 
-def sample(problem, dense, warmup, draws):
-    """Named draws and CPU seconds. The whole run is compiled first, so no compilation counts."""
+def compile_run(problem, dense, warmup, draws, chains=1):
+    """The whole run as one compiled call, so that no compilation counts. Chains are vectorised."""
 
     def run(key):
+        lengths = {"num_warmup": warmup, "num_samples": draws, "num_chains": chains}
         mcmc = MCMC(
-            kernel(problem, dense), num_warmup=warmup, num_samples=draws, progress_bar=False
+            kernel(problem, dense), **lengths, chain_method="vectorized", progress_bar=False
         )
         mcmc.run(key)
         return mcmc.get_samples()
@@ -89,10 +90,20 @@ def sample(problem, dense, warmup, draws):
     }
     key = jax.random.key(problem.case.seed)
     compiled = jax.jit(run).lower(key).compile(options)
+    return lambda: jax.device_get(compiled(key))
+
+
+def named(problem, values, chains=1):
+    first = values["coefficients"]
+    vectors = np.hstack([first, 0.5 * np.log(values.get("variances", first[:, :0]))])
+    draws = problem.in_user_units(vectors.astype(float), values["shares"], values["means"])
+    return {name: x.reshape(chains, -1) for name, x in draws.items()}
+
+
+def sample(problem, dense, warmup, draws):
+    """Named draws and CPU seconds."""
+    run = compile_run(problem, dense, warmup, draws)
     began = time.process_time()
-    values = jax.device_get(compiled(key))
+    values = run()
     seconds = time.process_time() - began
-    vectors = np.hstack(
-        [values["coefficients"], 0.5 * np.log(values.get("variances", np.ones((draws, 0))))]
-    )
-    return problem.in_user_units(vectors.astype(float), values["shares"], values["means"]), seconds
+    return named(problem, values), seconds

@@ -150,7 +150,7 @@ def _run_batch(
     if size == 1:
         return [result]
     leaves, structure = jax.tree.flatten(result)
-    return list(map(structure.unflatten, zip(*leaves, strict=True)))
+    return [jax.tree.unflatten(structure, own) for own in zip(*leaves, strict=True)]
 
 
 def _work(shares: list[tuple[Any, Any]], state: Any, helpers: ThreadPoolExecutor) -> Any:

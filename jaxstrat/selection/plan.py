@@ -68,7 +68,8 @@ class SelectionPlan:
 
     def arrays(self, columns: Mapping[str, Any], weight: Any, refuse: Refuse) -> Data:
         xp, layout, system = weight.__array_namespace__(), self.layout, self.layout.system
-        probits, passed, seen = [], [], weight
+        passed: list[str] = []
+        probits, seen = [], weight
         for equation in system.probits:
             probits.append(prepare(layout, equation, passed, columns, seen, refuse))
             if equation.role == "selection":
@@ -137,7 +138,7 @@ class SelectionPlan:
         )
         return Blocking.of(len(weight)).blocks_of(Counterfactuals(weight, *terms), self.dtype)
 
-    def _prior_sd(self) -> np.ndarray:
+    def _prior_sd(self) -> Any:
         sds = []
         for equation, regressors in self.layout.regressors.items():
             slopes = len(regressors) - 1

@@ -61,7 +61,8 @@ class SelectionPredictor:
         equations = [] if kind == "probability" else [system.outcome]
         equations += [] if kind in ("unconditional", "effect") else system.probits
         terms = [term for equation in equations for term in equation.family.terms]
-        columns, _ = read_covariates(table, terms, done=[system.arm], known=self.layout.levels)
+        given = [system.arm] if system.arm else []
+        columns, _ = read_covariates(table, terms, done=given, known=self.layout.levels)
         refuse, arm = raising(Sample.of(table, columns)), np.zeros(len(everywhere))
         if system.treatment and kind not in ("effect", "probability"):
             arm = system.treatment.family.read(table, everywhere)[system.treatment.name]

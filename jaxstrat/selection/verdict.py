@@ -126,12 +126,11 @@ def _test(raw: Estimate, layout: Layout, sandwich: bool) -> pd.DataFrame:
     tested = [layout.names.reported.index(name) for name in layout.loadings or layout.correlations]
     if layout.two_step or sandwich:
         kind, values = "Wald", modes.report[chosen, tested]
-        statistic = values @ np.linalg.inv(covariance[np.ix_(tested, tested)]) @ values
+        statistic: Any = values @ np.linalg.inv(covariance[np.ix_(tested, tested)]) @ values
     else:
         kind, usable = "likelihood ratio", modes.status[chosen] in (Status.OK, Status.BOUNDARY)
-        statistic = (
-            max(2 * (modes.loglik[chosen] - raw.independent_loglik), 0) if usable else np.nan
-        )
+        gain = modes.loglik[chosen] - raw.independent_loglik
+        statistic = np.maximum(2 * gain, 0) if usable else np.nan
     row = {"test": kind, "statistic": statistic, "df": len(tested)}
     return pd.DataFrame(
         row | {"p_value": chdtrc(len(tested), statistic)}, pd.Index(["rho = 0"], name="hypothesis")

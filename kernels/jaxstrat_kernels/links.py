@@ -59,10 +59,10 @@ class Probit:
 
 
 # Differentiating the polynomial behind these would be slower and less accurate.
+_mills: jax.custom_jvp[Array] = jax.custom_jvp(lambda side, index: Probit().factor(side, index)[1])
+_mills.defjvps(None, lambda change, mills, _, index: -change * mills * (mills + index))
 _log_probit = jax.custom_jvp(lambda side, index: Probit().factor(side, index)[0].log)
 _log_probit.defjvps(None, lambda change, _, side, index: change * _mills(side, index))
-_mills = jax.custom_jvp(lambda side, index: Probit().factor(side, index)[1])
-_mills.defjvps(None, lambda change, mills, _, index: -change * mills * (mills + index))
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def test_the_value_and_two_derivatives(form):
         local, by_row = evaluate(vector), loglik_by_row(named(plan, data, vector), table)
         assert local.value + data.units.loglik_shift == approx(by_row.sum(), rel=1e-10)
         ahead, behind = (jax.vmap(evaluate)(vector + h * np.eye(model.size)) for h in (1e-6, -1e-6))
-        close = partial(approx, rel=1e-5, abs=1e-7 * abs(local.value))
+        close = partial(approx, rel=1e-5, abs=1e-7 * abs(float(local.value)))
         assert np.asarray(local.gradient) == close(np.asarray(ahead.value - behind.value) / 2e-6)
         assert np.asarray(local.information) == close(
             np.asarray(behind.gradient - ahead.gradient) / 2e-6

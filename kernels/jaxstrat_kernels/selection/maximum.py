@@ -6,7 +6,6 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxstrat_kernels.inference.maximum import Maximum, Optima, choose
@@ -88,7 +87,7 @@ class Maximise(Pass):
             summit = profile.climb(self.model, data, position, held & ~free, tolerance)
             return summit.position, summit
 
-        phases = np.array([False, True][-self.model.correlations :])
+        phases = jnp.array([False, True][-self.model.correlations :])
         return jax.tree.map(lambda leaf: leaf[-1], lax.scan(phase, start, phases)[1])
 
     def _status(self, top: Summit, null: Independent, data: Data) -> Array:

@@ -119,7 +119,8 @@ class Search(Pass):
             return (ahead, behind), _Path(summit.position, summit.value, summit.slope[number])
 
         first = start.at[number].set(0)
-        _, path = lax.scan(stop, (first, first), np.column_stack([order, np.roll(order, -1)]))
+        stops = jnp.asarray(np.column_stack([order, np.roll(order, -1)]))
+        _, path = lax.scan(stop, (first, first), stops)
         return jax.tree.map(lambda leaf: leaf[np.argsort(order)], path)
 
 
