@@ -137,7 +137,10 @@ print(usual_model().fit(trial(3000), seed=1).summary().loc["effect[complier]", "
     assert mean == approx(alone["estimate"], abs=0.2 * alone["se"])
 
 
-def test_ctrl_c_stops_the_workers_and_the_bar_goes_to_standard_error(monkeypatch, capsys):
+def test_ctrl_c_stops_the_workers_and_the_bar_goes_to_standard_error(monkeypatch, capsys, request):
+    # A job that a shell starts in the background ignores Ctrl-C.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     reporter, chunks = progress.Meter.reporter, []
 
     def interrupting(meter, jobs):

@@ -20,7 +20,7 @@ def raising(sample: Sample) -> Refuse:
     """Turn the first failed check into a `DataError`."""
 
     def refuse(bad: Any, message: str, names: Sequence[str] | None = None) -> None:
-        if not np.any(bad):
+        if not np.count_nonzero(bad):
             return
         if names is not None:
             message = message.replace(WHICH, listed(names[i] for i in np.flatnonzero(bad).tolist()))

@@ -30,7 +30,7 @@ def evaluate(
 ) -> Any:
     """The user's regressors, shaped (regressor, row). They are 0 in rows that are not `needed`."""
     xp = needed.__array_namespace__()
-    raw = xp.stack([xp.where(needed, one.evaluate(columns, xp), 0.0) for one in regressors])
+    raw = xp.asarray([xp.where(needed, one.evaluate(columns, xp), 0.0) for one in regressors])
     for regressor, values in zip(regressors, raw, strict=True):
         require_finite(values, regressor.name, refuse)
     return raw
@@ -67,15 +67,17 @@ def standardise(
     raw = (raw - centre[:, None]) / scale[:, None]
     identity = xp.eye(len(names))
     correlation = (raw * (weight / weight.sum())) @ raw.T + 1e-12 * identity
+    root = xp.linalg.cholesky(correlation)
     refuse(
-        xp.diagonal(xp.linalg.cholesky(correlation)) ** 2 < _COLLINEAR,
+        root.diagonal() ** 2 < _COLLINEAR,
         f"These terms are collinear with the terms before them{among}: {WHICH}. Leave them out of "
         "the formula, merge rare levels, or centre a column before taking its powers.",
         names,
     )
 
-    kinds = np.zeros(len(names)) if classes is None else np.asarray(classes[1:])
-    rotation = xp.linalg.inv(xp.linalg.cholesky(correlation * (kinds[:, None] == kinds)))
+    if classes is not None:
+        root = xp.linalg.cholesky(correlation * np.equal.outer(classes[1:], classes[1:]))
+    rotation = xp.linalg.inv(root)
     slopes = rotation / scale
     matrix = xp.vstack([xp.eye(1, len(regressors)), xp.column_stack([-slopes @ centre, slopes])])
     return Design(xp.vstack([ones, rotation @ raw]), matrix)

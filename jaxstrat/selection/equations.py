@@ -34,21 +34,23 @@ def prepare(
     defined, binary = weight > 0, isinstance(family, Bernoulli)
     response = xp.where(defined, family.response.evaluate(columns, xp), 0.0)
     require_finite(response, equation.name, refuse)
-    centre, scale = family.standard_scale(response, weight, refuse)
-    response = defined * (2 * response - 1 if binary else (response - centre) / scale)
-
-    prepared = Prepared(response, [], [], [], centre, scale)
+    regressors, groups = layout.regressors[equation], []
     for arm in equation.arms:
         conditions = [f"{name!r} is 1" for name in passed]
         conditions += [] if arm is None else [f"{arm_name!r} is {arm}"]
         among = f" among the rows where {' and '.join(conditions)}" if conditions else ""
         own = weight if arm is None else weight * (columns[str(arm_name)] == arm)
-        count, regressors = own.sum(), layout.regressors[equation]
+        groups.append((own, count := own.sum(), among))
         refuse(
             count <= len(regressors),
             f"There are too few units{among} for the {len(regressors)} coefficients of "
             f"{family.formula!r}.",
         )
+    centre, scale = family.standard_scale(response, weight, refuse)
+    response = defined * (2 * response - 1 if binary else (response - centre) / scale)
+
+    prepared = Prepared(response, [], [], [], centre, scale)
+    for own, count, among in groups:
         if binary:
             refuse(
                 xp.abs(response @ own) == count,

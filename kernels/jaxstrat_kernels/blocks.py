@@ -15,6 +15,9 @@ class Blocks(NamedTuple):
     rows: Any
     used: Array
 
+    def astype(self, dtype: DTypeLike) -> "Blocks":
+        return self._replace(rows=jax.tree.map(lambda leaf: leaf.astype(dtype), self.rows))
+
 
 def sum_blocks(summand: Callable[[Any, Array], Any], blocks: Blocks, dtype: DTypeLike) -> Any:
     """Add up `summand(rows, block_number)` in `dtype`.

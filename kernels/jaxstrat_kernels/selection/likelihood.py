@@ -74,17 +74,19 @@ def _designs(model: Model, rows: Rows) -> list[Array]:
 
 def derivatives(model: Model, vector: Array, data: Data) -> Derivatives:
     def summand(rows: Rows, _: Array) -> Derivatives:
-        local, designs = _by_row(model, vector, rows), _designs(model, rows)
-        lower = [
-            [
-                jnp.inner(designs[k] * (rows.weight * curvature), designs[j])
-                for j, curvature in enumerate(row)
-            ]
-            for k, row in enumerate(local.curvatures)
-        ]
-        blocks = [[lower[k][j] if j <= k else lower[j][k].T for j in range(4)] for k in range(4)]
-        gradient = [d @ (rows.weight * s) for d, s in zip(designs, local.slopes, strict=True)]
-        return Derivatives(local.loglik @ rows.weight, jnp.concatenate(gradient), jnp.block(blocks))
+        local = _by_row(model, vector.astype(rows.weight.dtype), rows)
+        designs = _designs(model, rows)
+        # One product for each predictor: its columns of the lower triangle, above its gradient.
+        strips, above = [], 0
+        for j, design in enumerate(designs):
+            left = [designs[k] * (rows.weight * local.curvatures[k][j]) for k in range(j, 4)]
+            strip = jnp.inner(jnp.vstack([*left, rows.weight * local.slopes[j]]), design)
+            strips.append(jnp.pad(strip, ((above, 0), (0, 0))))
+            above += len(design)
+        bordered = jnp.hstack(strips)
+        lower = bordered[:-1]
+        information = jnp.where(jnp.tri(len(lower), dtype=bool), lower, lower.T)
+        return Derivatives(local.loglik @ rows.weight, bordered[-1], information)
 
     return sum_blocks(summand, data.blocks, vector.dtype)
 

@@ -91,8 +91,11 @@ class Search(Pass):
         if not self.thorough:
             return Candidates(null, null.position[None], jnp.array([True]))
 
+        # The walk only places the starts, so float32 rows will do.
+        rough = data._replace(blocks=data.blocks.astype(jnp.float32))
+
         def walk(start: Array, rho: Array) -> tuple[Array, Any]:
-            path = self._walk(start, model.first_dependence + rho, data)
+            path = self._walk(start, model.first_dependence + rho, rough)
             highest = path.positions[jnp.argmax(path.values)]
             return highest, (start, *_peaks(path, _PEAKS[model.correlations]))
 
