@@ -122,7 +122,7 @@ def read_covariates(
         if factor.text in done:
             continue
         if known is not None and factor.text in dict(known):
-            columns[factor.text] = _recoded(table, name, dict(known)[factor.text])
+            columns[factor.text] = recoded(table, name, dict(known)[factor.text])
         elif factor.is_categorical or (
             factor.is_column and known is None and table.is_categorical(name)
         ):
@@ -141,7 +141,8 @@ def read_covariates(
     return columns, tuple(levels.items())
 
 
-def _recoded(table: Table, name: str, levels: tuple[str, ...]) -> np.ndarray:
+def recoded(table: Table, name: str, levels: tuple[str, ...]) -> np.ndarray:
+    """A column of new data, as codes for a fit's `levels`."""
     codes, found = table.categories(name)
     for level in found:
         if level not in levels:

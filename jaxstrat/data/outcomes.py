@@ -138,9 +138,8 @@ class Bernoulli(Outcome):
             return super().read(table, defined)
         name = self.response.text
         column = name if self.event is None else (name, self.event)
-        return {
-            name: table.binary(column, defined, f"write Bernoulli({self.formula!r}, event=level)")
-        }
+        remedy = f"write Bernoulli({self.formula!r}, event=level), or `event` in a specification"
+        return {name: table.binary(column, defined, remedy)}
 
     @property
     def family(self) -> Family:

@@ -169,8 +169,9 @@ class Table:
             raise DataError(
                 f"Column {name!r} is missing in {describe_rows(labels[missing])}. Fill the "
                 "values in, drop those rows yourself if they are missing completely at random, "
-                "or leave the column out of the model. An outcome that does not exist for some "
-                "units needs `truncation` or `defined_if`."
+                "or leave the column out of the model. If the blanks mark units with no outcome, "
+                "keep them, and add a 0/1 column that says who has one: strata take it in "
+                "`truncation` or `defined_if`, and Heckman as the response of `selection`."
             )
         return values
 

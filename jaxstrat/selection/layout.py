@@ -9,6 +9,7 @@ from jaxstrat.selection.system import Equation, System
 from jaxstrat_kernels.selection.model import Model
 
 MAX_PARAMETERS = 500
+ARM_LEVELS = "`arm`"  # among the levels, the names of the treated arm and then of the control
 
 
 def _name(stem: str, *parts: object) -> str:

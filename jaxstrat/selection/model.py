@@ -13,6 +13,7 @@ from jaxstrat.data.sample import Levels, Sample, Schema
 from jaxstrat.data.table import Binary, Table, name_of
 from jaxstrat.engine.estimator import Effort, Estimator
 from jaxstrat.errors import ModelError, require_choice
+from jaxstrat.selection.layout import ARM_LEVELS
 from jaxstrat.selection.plan import CLUSTERS, SelectionPlan
 from jaxstrat.selection.system import System
 
@@ -93,6 +94,8 @@ class Heckman(Estimator):
                 table, equation.family.terms, where, columns
             )
             columns, levels = columns | covariates, levels + found
+        if isinstance(system.arm_column, tuple):
+            levels += ((ARM_LEVELS, table.categories(*system.arm_column)[1]),)
         if self.cluster is not None:
             columns[CLUSTERS] = table.groups(self.cluster)
         sample = Sample.of(table, columns, levels)

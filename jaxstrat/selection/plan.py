@@ -13,7 +13,7 @@ from jaxstrat.engine import methods
 from jaxstrat.engine.driver import Program
 from jaxstrat.engine.estimator import Effort
 from jaxstrat.results.fit import Fit
-from jaxstrat.selection import verdict, wording
+from jaxstrat.selection import clusters, verdict, wording
 from jaxstrat.selection.equations import Prepared, counterfactual_terms, prepare
 from jaxstrat.selection.layout import Layout
 from jaxstrat.selection.prediction import SelectionPredictor
@@ -93,8 +93,8 @@ class SelectionPlan:
             self._counterfactuals(outcome, columns, weight, refuse),
         )
         if CLUSTERS in columns:
-            refuse(columns[CLUSTERS].max() < 1, f"{self.settings.cluster!r} has only one cluster.")
             data = data._replace(clusters=blocking.split(columns[CLUSTERS], np.int32))
+            clusters.require_several(system, data, str(self.settings.cluster), refuse)
         if self.bayesian:
             shape = (len(layout.model.probits) - 1, *blocking)
             latents = np.random.default_rng(0).random(shape).astype(self.dtype)
@@ -151,4 +151,5 @@ class SelectionPlan:
             fields = verdict.of_posterior(raw, self.layout, data, self.effort.ess)
         else:
             fields = verdict.of_estimate(raw, self.layout, data, self.settings.sandwich)
+        fields["warnings"] = (*wording.warnings(self.layout.system), *fields["warnings"])
         return Fit(rows=len(sample.labels), units=sample.units, **self.fixed_fields, **fields)

@@ -10,14 +10,14 @@ from scipy.special import erfcx, ndtr, owens_t
 
 from jaxstrat.data.checks import raising
 from jaxstrat.data.design import evaluate
-from jaxstrat.data.formula import read_covariates
+from jaxstrat.data.formula import read_covariates, recoded
 from jaxstrat.data.outcomes import Bernoulli
 from jaxstrat.data.sample import Sample
 from jaxstrat.data.table import Table
 from jaxstrat.errors import ModelError, require_choice
 from jaxstrat.results.fit import Fit
 from jaxstrat.results.tables import Z
-from jaxstrat.selection.layout import Layout
+from jaxstrat.selection.layout import ARM_LEVELS, Layout
 from jaxstrat.selection.system import Equation, System
 
 KINDS = ("unconditional", "conditional", "unselected", "probability", "effect")
@@ -64,10 +64,9 @@ class SelectionPredictor:
         given = [system.arm] if system.arm else []
         columns, _ = read_covariates(table, terms, done=given, known=self.layout.levels)
         refuse, arm = raising(Sample.of(table, columns)), np.zeros(len(everywhere))
-        if system.treatment and kind not in ("effect", "probability"):
-            arm = system.treatment.family.read(table, everywhere)[system.treatment.name]
-        elif system.by and not system.treatment and kind != "effect":
-            arm = table.binary(system.by)
+        if system.arm and kind != "effect" and not (system.treatment and kind == "probability"):
+            named = dict(self.layout.levels).get(ARM_LEVELS)
+            arm = 1 - recoded(table, system.arm, named) if named else table.binary(system.arm)
         with np.errstate(all="ignore"):
             return {"arm": arm} | {
                 (equation, value): evaluate(

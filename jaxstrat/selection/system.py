@@ -108,6 +108,14 @@ class System:
         """The column that says which arm a unit is in."""
         return self.treatment.name if self.treatment else self.by and name_of(self.by)
 
+    @property
+    def arm_column(self) -> Binary | None:
+        """`arm`, with the level that means 1 if that is named."""
+        if self.treatment is None:
+            return self.by
+        event = getattr(self.treatment.family, "event", None)
+        return self.treatment.name if event is None else (self.treatment.name, event)
+
     @cached_property
     def has_effect(self) -> bool:
         return len(self.outcome.arms) > 1 or self.arm in self.outcome.covariates

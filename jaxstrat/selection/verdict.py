@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from jaxstrat.results.tables import ADVICE, Z, frames, from_maximum, tabulate
-from jaxstrat.selection import separation
+from jaxstrat.selection import clusters, separation
 from jaxstrat.selection.layout import Layout
 from jaxstrat_kernels.selection.maximum import Estimate
 from jaxstrat_kernels.selection.model import Data
@@ -54,14 +54,17 @@ def of_estimate(raw: Estimate, layout: Layout, data: Data, sandwich: bool) -> di
         if chosen > 0:
             own = np.isin(np.arange(len(names.reported)), rhos)
             columns["status"] = np.where(own, "higher at the boundary", "ok")
-    if data.clusters is not None and (count := data.clusters.max() + 1) < _FEW_CLUSTERS:
-        warnings.append(f"With only {count} clusters, the standard errors are likely too small.")
+    if (count := clusters.fewest(layout.system, data)) < _FEW_CLUSTERS:
+        warnings.append(
+            f"Only {count} clusters have an outcome{' in one arm' * bool(layout.system.arm)}, so "
+            "the standard errors are likely too small."
+        )
     failure = None if status in (Status.OK, *_WARNINGS) else _failure(status, layout, data)
     return (
         fields
         | frames(columns, names)
         | {"failure": failure, "warnings": tuple(warnings), "compared": compared}
-        | {"_tests": partial(_test, raw, layout, sandwich)}
+        | {"_tests": partial(_test, raw, layout, sandwich, count)}
     )
 
 
@@ -120,13 +123,17 @@ def _disagreement(raw: Estimate, compared: tuple[int, ...], rhos: list[int]) -> 
     return text
 
 
-def _test(raw: Estimate, layout: Layout, sandwich: bool) -> pd.DataFrame:
+def _test(raw: Estimate, layout: Layout, sandwich: bool, cluster_count: float) -> pd.DataFrame:
     """Of no correlation. A likelihood ratio is valid only where the model's own errors are."""
     modes, chosen, covariance = raw.maximum
     tested = [layout.names.reported.index(name) for name in layout.loadings or layout.correlations]
     if layout.two_step or sandwich:
-        kind, values = "Wald", modes.report[chosen, tested]
-        statistic: Any = values @ np.linalg.inv(covariance[np.ix_(tested, tested)]) @ values
+        kind, values = "Wald", np.asarray(modes.report[chosen, tested])
+        if not layout.two_step:  # on the scale of atanh(rho), as the interval is
+            values = np.arctanh(values) * (1 - values**2)
+        statistic: Any = np.nan
+        if cluster_count > len(tested):  # fewer could leave the covariance singular
+            statistic = values @ np.linalg.solve(covariance[np.ix_(tested, tested)], values)
     else:
         kind, usable = "likelihood ratio", modes.status[chosen] in (Status.OK, Status.BOUNDARY)
         gain = modes.loglik[chosen] - raw.independent_loglik

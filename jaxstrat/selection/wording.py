@@ -40,6 +40,15 @@ def assumptions(settings: "Heckman") -> tuple[str, ...]:
     return tuple(lines)
 
 
+def warnings(system: System) -> tuple[str, ...]:
+    if system.treatment is None or system.has_effect:
+        return ()
+    return (
+        f"The outcome's formula lacks {system.arm}, so the model assumes that it has no effect, "
+        "and rho takes up any that there is. Add it to the formula, or give it as `by`.",
+    )
+
+
 def _equation(equation: Equation) -> str:
     family = equation.family
     terms = ", ".join(":".join(factor.text for factor in term) for term in family.terms)

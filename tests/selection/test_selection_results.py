@@ -83,6 +83,42 @@ def test_the_sandwich_equals_one_from_numerical_scores(cluster):
     assert robust.tests().loc["rho = 0", ["test", "df"]].tolist() == ["Wald", 2]
 
 
+def test_the_robust_test_agrees_with_the_interval():
+    form = FORMS["endogenous treatment"]
+    fit = form.model(robust=True).fit(form.table(500, seed=1))
+    rho, upper = np.arctanh(fit.summary().loc["rho", ["estimate", "upper"]].to_numpy(float))
+    z = rho / (upper - rho) * norm.ppf(0.975)
+    assert fit.tests().loc["rho = 0", "statistic"] == approx(z**2)
+
+
+def test_clusters_are_counted_where_there_are_outcomes():
+    form = FORMS["separate arms"]
+    table, model = form.table(600, seed=1), form.model(method="two-step", cluster="c")
+    lone = np.where(table["q"] & table["t"], -1, table.index)
+    for clusters in (table["t"], lone):
+        with pytest.raises(js.DataError, match="only one cluster"):
+            model.fit(table.assign(c=clusters))
+    two = model.fit(table.assign(c=np.where(table["q"], table.index % 2, table.index)))
+    assert "Only 2 clusters" in str(two)
+    assert two.tests()["p_value"].isna().all()
+
+
+def test_predictions_for_a_named_treatment():
+    form = FORMS["endogenous treatment"]
+    table = form.table(500, seed=1)
+    words = js.Bernoulli("t ~ x + z", event="yes")
+    named = form.model(treatment=words).fit(table.assign(t=table["t"].map({0: "no", 1: "yes"})))
+    for code, word in enumerate(["no", "yes"]):
+        expected = form.model().fit(table).predict(table.assign(t=code), "conditional")
+        assert named.predict(table.assign(t=word), "conditional").equals(expected)
+
+
+def test_a_treatment_that_the_outcome_lacks_is_warned_of():
+    form = FORMS["endogenous treatment"]
+    fit = form.model(outcome="y ~ x", method="two-step").fit(form.table(500, seed=1))
+    assert "assumes that it has no effect" in fit.warnings[0]
+
+
 @pytest.mark.parametrize("method", ["ml", "two-step", "gibbs"])
 def test_a_saved_fit_prints_plots_and_predicts(method, tmp_path):
     table = FORMS["separate arms"].table(600, seed=1)
@@ -100,6 +136,10 @@ def test_a_saved_fit_prints_plots_and_predicts(method, tmp_path):
     assert loaded.predict(new, "conditional").equals(fit.predict(new, "conditional"))
     assert loaded.predict(new).equals(fit.predict(table).loc[new.index])
     assert loaded.plot().axes
+    controls = table[table["t"] == 1]
+    assert loaded.predict(controls).equals(fit.predict(table).loc[controls.index])
+    with pytest.raises(js.DataError, match="level of 't' in the fit called '3'"):
+        loaded.predict(new.assign(t=new["t"] + 1))
     with pytest.raises(js.DataError, match="level of 'site' in the fit called 'd'"):
         loaded.predict(new.assign(site="d"))
 
