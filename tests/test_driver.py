@@ -16,18 +16,18 @@ from pytest import approx
 
 import jaxstrat as js
 from jaxstrat.data.table import Table
-from jaxstrat.engine import cache, driver, progress
+from jaxstrat.engine import cache, driver, progress, sizing
 from synthetic import count_model, everything, lowered, trial, usual_model
 
 
 @pytest.fixture
 def batch_sizes(monkeypatch):
     """Make batches as wide as on a GPU, and record how many tables each holds."""
-    sizes, run_batch = [], driver._run_batch
-    monkeypatch.setattr(driver, "_CPU_WIDTH", 2**24)
+    sizes, stack = [], driver._stack
+    monkeypatch.setattr(sizing, "_CPU_WIDTH", 2**24)
     monkeypatch.setattr(driver, "cores", lambda: 1)
     monkeypatch.setattr(
-        driver, "_run_batch", lambda jobs, *rest: sizes.append(len(jobs)) or run_batch(jobs, *rest)
+        driver, "_stack", lambda jobs, own, shape: sizes.append(len(own)) or stack(jobs, own, shape)
     )
     return sizes
 
@@ -141,18 +141,15 @@ def test_ctrl_c_stops_the_workers_and_the_bar_goes_to_standard_error(monkeypatch
     # A job that a shell starts in the background ignores Ctrl-C.
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
-    reporter, chunks = progress.Meter.reporter, []
+    report, chunks = progress.Meter.report, []
 
-    def interrupting(meter, jobs):
-        def report(label, fractions):
-            reporter(meter, jobs)(label, fractions)
-            chunks.append(label)
-            if chunks.count("Sampling") == 100:
-                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    def interrupting(meter, label, *rest):
+        report(meter, label, *rest)
+        chunks.append(label)
+        if chunks.count("Sampling") == 100:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-        return report
-
-    monkeypatch.setattr(progress.Meter, "reporter", interrupting)
+    monkeypatch.setattr(progress.Meter, "report", interrupting)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     with pytest.raises(KeyboardInterrupt):

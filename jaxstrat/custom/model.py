@@ -1,8 +1,7 @@
 """The estimator that wraps a user's NumPyro model."""
 
 import inspect
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -13,11 +12,13 @@ import numpy as np
 from jaxstrat.custom.target import STARTS, NumPyroTarget
 from jaxstrat.data.checks import Refuse, require_finite
 from jaxstrat.data.sample import Sample, Schema
-from jaxstrat.data.table import Table
+from jaxstrat.data.table import PRESENT, Table
 from jaxstrat.engine import methods
 from jaxstrat.engine.compiler import kernel_settings
 from jaxstrat.engine.estimator import Effort, Estimator
+from jaxstrat.engine.sizing import Footprint
 from jaxstrat.errors import ModelError, require_choice
+from jaxstrat.results.columns import Columns, columns_of
 from jaxstrat.results.fit import Fit
 from jaxstrat.results.tables import tabulate
 from jaxstrat_kernels.inference.modes import Accuracy
@@ -25,8 +26,6 @@ from jaxstrat_kernels.inference.modes import Accuracy
 # Nothing is known of the model's scales, so the probe is short and the warm-up long.
 _ACCURACY = Accuracy(decrement=1e-9, probe=1e-6, flat=0.0)
 _LEAST_WARMUP = 12
-# Two threads that run these in batches can hang: see `jaxstrat_kernels.linalg`.
-_FACTORISATION = re.compile(r"= (cholesky|triangular_solve|lu|eigh?|svd|qr|geqrf)\b")
 _WHOLE_TABLE = ("data", "df", "table")
 
 
@@ -68,7 +67,24 @@ class NumPyroModel(Estimator):
                 columns.__missing__(argument.name)
         if any(argument.name in _WHOLE_TABLE for argument in self._arguments):
             self.target(columns)  # tracing the model reads the columns that it uses
+        if table.masked and PRESENT not in columns:
+            raise ModelError(
+                f"Some of the table's rows are absent, so the model must read {PRESENT!r} and "
+                "mask the others."
+            )
         return Sample.of(table, dict(columns)).expanded()
+
+    def witness(self, prepared: Iterable[Any]) -> dict[str, list[float]]:
+        """The log density's slope at a fixed point, which a prior moves, and what it reports."""
+        samples = list(prepared)
+        target = self.target(samples[0])
+        point: Any = 0.5 * np.cos(np.arange(target.size))
+        slope = jax.jit(lambda data: target.log_density(point, data)[1] @ point)
+        report = jax.jit(lambda data: target.report(point, data).sum())
+        return {
+            "the log density": [float(slope(columns)) for columns in samples],
+            "what is reported": [float(report(columns)) for columns in samples],
+        }
 
     def target(self, columns: Mapping[str, Any]) -> NumPyroTarget:
         with kernel_settings():
@@ -104,13 +120,14 @@ class _Plan:
 
         try:
             with kernel_settings():
-                operations = str(jax.make_jaxpr(evaluate)(shapes))
+                footprint = Footprint.of(evaluate, shapes)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise ModelError(
                 "The model gets its columns as traced JAX arrays, so it must use jax.numpy on "
                 f"them, and no shape may depend on their values. {str(error).splitlines()[0]}"
             ) from error
         self.target = found[0]
+        self.names = self.target.names
         program = methods.program(
             self.target,
             settings.method,
@@ -121,12 +138,15 @@ class _Plan:
             accuracy=_ACCURACY,
             least_warmup=_LEAST_WARMUP,
         )
-        self.program = replace(program, parallel=not _FACTORISATION.search(operations))
+        self.program = replace(program, parallel=not footprint.factorises)
 
     def arrays(self, columns: Mapping[str, Any], weight: Any, refuse: Refuse) -> Any:
         for name, values in columns.items():
             require_finite(values, name, refuse)
         return dict(columns)
+
+    def columns(self, raw: Any, data: Any, wanted: Any) -> Columns:
+        return columns_of(raw, wanted)
 
     def result(self, raw: Any, data: Any, sample: Sample) -> Fit:
         return Fit(
@@ -135,5 +155,5 @@ class _Plan:
             assumptions=(),
             rows=len(sample.labels) if data else 0,
             units=sample.units if data else 0,
-            **tabulate(raw, self.target.names, self.effort.ess),
+            **tabulate(raw, columns_of(raw), self.names, self.effort.ess),
         )

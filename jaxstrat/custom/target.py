@@ -22,7 +22,7 @@ from jaxstrat_kernels.status import Status
 
 MAX_PARAMETERS = 1000
 STARTS = 16
-_LARGEST_DETERMINISTIC = 100  # larger sites, such as a fitted value for each row, are not kept
+LARGEST_DETERMINISTIC = 100  # larger sites, such as a fitted value for each row, are not kept
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -45,7 +45,7 @@ class NumPyroTarget:
             seeded = handlers.substitute(handlers.seed(model, 0), substitute_fn=init_to_feasible)
             for name, site in handlers.trace(seeded).get_trace(columns).items():
                 shape = jnp.shape(site["value"])
-                if site["type"] == "deterministic" and math.prod(shape) <= _LARGEST_DETERMINISTIC:
+                if site["type"] == "deterministic" and math.prod(shape) <= LARGEST_DETERMINISTIC:
                     target.deterministic[name] = shape
                 elif site["type"] == "sample" and not site["is_observed"]:
                     if site["fn"].is_discrete:
@@ -66,8 +66,8 @@ class NumPyroTarget:
 
     @cached_property
     def names(self) -> Names:
-        parameters = _element_names(self.latent)
-        everything = _element_names(self.deterministic) + parameters
+        parameters = element_names(self.latent)
+        everything = element_names(self.deterministic) + parameters
         return Names(everything, everything, parameters)
 
     def _sites(self, position: Array) -> dict[str, Array]:
@@ -110,7 +110,7 @@ class NumPyroTarget:
         return jnp.array(Status.OK.value)
 
 
-def _element_names(shapes: Shapes) -> list[str]:
+def element_names(shapes: Shapes) -> list[str]:
     return [
         f"{name}[{', '.join(map(str, index))}]" if index else name
         for name, shape in shapes.items()

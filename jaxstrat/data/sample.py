@@ -40,8 +40,14 @@ class Sample:
         return int(self.weight.sum())
 
     @property
+    def is_traced(self) -> bool:
+        """Then the values are unknown, and each row is one unit or none."""
+        return not isinstance(self.weight, np.ndarray)
+
+    @property
     def schema(self) -> Schema:
-        heavy = self.weight.max() > 1000 or self.weight.mean() > 20 or self.units > 3_000_000
+        weight = np.ones(len(self.weight)) if self.is_traced else self.weight
+        heavy = weight.max() > 1000 or weight.mean() > 20 or weight.sum() > 3_000_000
         types = tuple((name, values.dtype) for name, values in self.columns.items())
         return Schema(types, self.levels, len(self.weight), bool(heavy))
 
@@ -50,6 +56,8 @@ class Sample:
 
     def merged(self) -> Self:
         """Identical rows as one with their total count, if that at least halves the table."""
+        if self.is_traced:
+            return self
         group = np.zeros(len(self.weight), int)
         for values in self.columns.values():
             codes, distinct = pd.factorize(values)
@@ -61,7 +69,7 @@ class Sample:
 
     def expanded(self) -> Self:
         """One row for each unit, for methods that draw something for each."""
-        if self.units == len(self.weight):
+        if self.is_traced or self.units == len(self.weight):
             return self
         if self.units > MAX_EXPANDED:
             raise DataError(

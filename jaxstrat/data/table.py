@@ -10,6 +10,7 @@ from jaxstrat.errors import DataError, ModelError, listed, unknown
 
 Binary = str | tuple[str, Hashable]  # a 0/1 column, or a column and the level that means 1
 MAX_LEVELS = 200
+PRESENT = "present"  # the column that says which rows of a simulated table exist
 
 
 def as_binary(column: Any, role: str) -> Binary:
@@ -35,6 +36,8 @@ class Table:
 
     Where a reader takes `where`, other rows are never looked at and come back as 0.
     """
+
+    masked = False  # whether some rows, with a count of 0, are there all the same
 
     def __init__(self, frame: Any, counts: str | None = None) -> None:
         self._frame, self._read = _as_pandas(frame), dict[str, pd.Series]()

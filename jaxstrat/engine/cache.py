@@ -1,7 +1,7 @@
 """Compiled code kept on disk between processes.
 
 JAX's own cache is a global setting and is consulted only after tracing, which is most of what
-is left to wait for. This one is keyed by the kernels' source, so a hit skips tracing too.
+is left to wait for. This one is keyed by jaxstrat's source, so a hit skips tracing too.
 """
 
 import hashlib
@@ -10,6 +10,7 @@ import pickle
 import platform
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -46,7 +47,7 @@ def _build() -> bytes:
     """A digest of all that compiled code depends on, besides the function and its arguments."""
     sources = [
         *Path(jaxstrat_kernels.__file__).parent.rglob("*.py"),
-        *Path(__file__).parent.glob("*.py"),
+        *Path(__file__).parents[1].rglob("*.py"),
     ]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sorted(sources)))
     processor = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
@@ -55,9 +56,9 @@ def _build() -> bytes:
     return digest.digest()
 
 
-def path_for(description: str, device: Any) -> Path | None:
-    home = folder()
-    facts = (description, device.id, device.device_kind, device.client.platform_version)
+def path_for(description: str, devices: Sequence[Any]) -> Path | None:
+    home, kinds = folder(), [(device.id, device.device_kind) for device in devices]
+    facts = (description, kinds, devices[0].client.platform_version)
     streams = jax.threefry_partitionable.value
     return home and home / hashlib.sha256(_build() + repr((facts, streams)).encode()).hexdigest()
 
@@ -68,13 +69,13 @@ def _link_linear_algebra() -> None:
     jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((2, 2), np.float32))
 
 
-def load(path: Path, device: Any) -> Any:
+def load(path: Path, devices: Sequence[Any]) -> Any:
     """The stored function, or None. Whatever is wrong with the file, compiling again mends it."""
     with suppress(Exception):
         code, inputs, outputs = pickle.loads(path.read_bytes())
         path.touch()
         _link_linear_algebra()
-        return deserialize_and_load(code, inputs, outputs, device.client, [device])
+        return deserialize_and_load(code, inputs, outputs, devices[0].client, devices)
     return None
 
 

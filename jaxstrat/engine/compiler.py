@@ -1,5 +1,6 @@
 """Compile stages ahead of time, in parallel, and only once."""
 
+import functools
 import os
 import threading
 from collections import OrderedDict
@@ -9,6 +10,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxstrat.engine import cache
 from jaxstrat_kernels.control import select
@@ -21,8 +24,8 @@ _CPU_OPTIONS: dict[str, Any] = {
     # The driver gives each core its own lanes. XLA's threads would only contend with them.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
-# LLVM's effort for each function of a stage. Nearly all the running time is spent in `work`.
-_OPTIMISATION: dict[str, Any] = {"run": 2, "init": 0, "work": 2, "advance": 1, "finish": 1}
+# LLVM's effort, where less than 2 will do. Nearly all of a stage's time is spent in `work`.
+_OPTIMISATION = {"init": 0, "advance": 1, "finish": 1}
 _REMEMBERED = 64  # compiled stages
 
 _lock = threading.Lock()
@@ -30,15 +33,38 @@ _compiled: OrderedDict[Any, "Functions | Function"] = OrderedDict()
 
 
 class Shape(NamedTuple):
+    """A batch is divided between the devices. A lone member has one for each of its threads."""
+
     members: int
-    devices: tuple[Any, ...]  # one for each thread that may share the lanes
+    devices: tuple[Any, ...]
+
+    @property
+    def sharding(self) -> Any:
+        if self.members == 1 or len(self.devices) == 1:
+            return jax.sharding.make_single_device_sharding(self.devices[0])
+        mesh = Mesh(np.array(self.devices), ("members",), axis_types=(AxisType.Auto,))
+        return NamedSharding(mesh, PartitionSpec("members"))
+
+    def pick(self, arrays: Sequence[np.ndarray], numbers: np.ndarray) -> list[np.ndarray]:
+        """A batch's entries in arrays on the host. Numbers out of range take the nearest."""
+        chosen = numbers if self.members > 1 else numbers[0]
+        return [array.take(chosen, 0, mode="clip") for array in arrays]
+
+    def unstack(self, tree: Any, most: int) -> list[Any]:
+        """The first members of a batch, each as a tree of NumPy arrays."""
+        leaves, structure = jax.tree.flatten(jax.device_get(tree))
+        if self.members == 1:
+            return [jax.tree.unflatten(structure, leaves)][:most]
+        members = zip(*(leaf[:most] for leaf in leaves), strict=True)
+        return [jax.tree.unflatten(structure, own) for own in members]
 
 
 class Function:
     """A function whose compilation may still be under way."""
 
-    def __init__(self, future: Future[Any], returns: Any) -> None:
-        self.future, self.returns = future, returns
+    def __init__(self, future: Future[Any], info: Any, shape: Shape) -> None:
+        self.future, skipped = future, int(shape.members > 1)
+        self.returns = jax.tree.map(lambda x: _spec(x.shape[skipped:], x), info)  # for one member
 
     def __call__(self, *arguments: Any) -> Any:
         return self.future.result()(*arguments)
@@ -49,6 +75,10 @@ class Functions(NamedTuple):
     work: tuple[Function, ...]  # one for each share of the lanes
     advance: Function
     finish: Function
+
+    @property
+    def returns(self) -> Any:
+        return self.finish.returns
 
 
 @contextmanager
@@ -72,92 +102,110 @@ def signature(tree: Any) -> Hashable:
 def compile_program(
     stages: Sequence[Stage | Pass], inputs: tuple[Any, Any], shape: Shape, storable: bool
 ) -> list[Functions | Function]:
-    """Trace the stages in turn. They compile in the background while the first ones run."""
+    """Trace the stages in turn, from one member's key and data."""
     compiled, earlier = [], None
-    pool = ThreadPoolExecutor(cores())
     with _lock:
         for stage in stages:
             identity = (stage, shape, signature((inputs, earlier)))
             if identity not in _compiled:
-                builder = _Builder(pool, repr(stage) if storable else None, shape)
-                _compiled[identity] = builder.stage(stage, *inputs, earlier)
+                description = repr(stage) if storable else None
+                _compiled[identity] = _compile_stage(stage, shape, description, *inputs, earlier)
             _compiled.move_to_end(identity)
-            compiled.append(code := _compiled[identity])
-            earlier = (code.finish if isinstance(code, Functions) else code).returns
+            compiled.append(_compiled[identity])
+            earlier = compiled[-1].returns
         while len(_compiled) > _REMEMBERED:
             _compiled.popitem(last=False)
-    pool.shutdown(wait=False)
     return compiled
 
 
-class _Builder(NamedTuple):
-    pool: ThreadPoolExecutor
-    description: str | None  # None keeps the code off the disk
-    shape: Shape
+def _compile_stage(
+    stage: Stage | Pass, shape: Shape, description: str | None, key: Any, data: Any, earlier: Any
+) -> Functions | Function:
+    def build(function: Any, *arguments: Any, on: Shape = shape, **options: Any) -> Function:
+        return compile_function(function, on, arguments, description, **options)
 
-    def stage(self, stage: Stage | Pass, key: Any, data: Any, earlier: Any) -> Functions | Function:
-        home = self.shape.devices[0]
-        if isinstance(stage, Pass):
-            return self.function(stage.run, home, key, data, earlier)
+    if isinstance(stage, Pass):
+        return build(stage.run, key, data, earlier)
 
-        def advance(state: State, worked: Any, data: Any) -> State:
-            moved = stage.advance(state, worked, data)
-            # A finished member is frozen, so its answer never depends on its batch.
-            return select(state.done, state, moved) if self.shape.members > 1 else moved
+    def advance(state: State, worked: Any, data: Any) -> State:
+        moved = stage.advance(state, worked, data)
+        # A finished member is frozen, so its answer never depends on its batch.
+        return select(state.done, state, moved) if shape.members > 1 else moved
 
-        init = self.function(stage.init, home, key, data, earlier)
-        state = init.returns
+    init = build(stage.init, key, data, earlier)
+    state, places = init.returns, [shape]
+    if shape.members == 1:
         count = len(jax.tree.leaves(state.lanes)[0])
-        shares = max(k for k in range(1, len(self.shape.devices) + 1) if count % k == 0)
-        own = _resize(state.lanes, 1 / shares)
-        devices = self.shape.devices[:shares]
-        work = {d: self.function(stage.work, d, own, state.shared, data) for d in set(devices)}
-        worked = _resize(work[home].returns, shares)
-        return Functions(
-            init,
-            tuple(work[device] for device in devices),
-            self.function(advance, home, state, worked, data, donate=(0,)),
-            self.function(stage.finish, home, state, data),
-        )
+        shares = max(k for k in range(1, len(shape.devices) + 1) if count % k == 0)
+        places = [Shape(1, (device,)) for device in shape.devices[:shares]]
+    own = _resize(state.lanes, 1 / len(places))
+    work = {place: build(stage.work, own, state.shared, data, on=place) for place in set(places)}
+    worked = _resize(work[places[0]].returns, len(places))
+    return Functions(
+        init,
+        tuple(work[place] for place in places),
+        build(advance, state, worked, data, donate=(0,)),
+        build(stage.finish, state, data),
+    )
 
-    def function(
-        self,
-        function: Callable[..., Any],
-        device: Any,
-        *arguments: Any,
-        donate: tuple[int, ...] = (),
-    ) -> Function:
-        path = None
-        if self.description is not None:
-            facts = (self.description, function.__name__, self.shape.members, signature(arguments))
-            path = cache.path_for(repr(facts), device)
-        if path is not None and (stored := cache.load(path, device)) is not None:
-            ready: Future[Any] = Future()
-            ready.set_result(stored)
-            return Function(ready, stored.out_info)
 
-        sharding = jax.sharding.make_single_device_sharding(device)
-        specs = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), arguments
-        )
-        batched = jax.vmap(function) if self.shape.members > 1 else function
-        lowered = jax.jit(batched, donate_argnums=donate, out_shardings=sharding).lower(*specs)
+def compile_function(
+    function: Callable[..., Any],
+    shape: Shape,
+    arguments: tuple[Any, ...],
+    description: str | None = None,
+    one_by_one: bool = False,
+    donate: tuple[int, ...] = (),
+) -> Function:
+    """Trace a function of one member's `arguments`, and compile it for a batch in the background.
 
-        options = _CPU_OPTIONS | {
-            "xla_backend_optimization_level": _OPTIMISATION[function.__name__]
-        }
+    With a `description` that fixes its code, it is kept on disk. With `one_by_one`, a CPU takes
+    the members in turn.
+    """
+    sharding, path = shape.sharding, None
+    devices = shape.devices[: sharding.num_devices]
+    on_cpu = devices[0].platform == "cpu"
+    if description is not None:
+        facts = (description, function.__name__, shape.members, signature(arguments))
+        path = cache.path_for(repr(facts), devices)
+    if path is not None and (stored := cache.load(path, devices)) is not None:
+        ready: Future[Any] = Future()
+        ready.set_result(stored)
+        return Function(ready, stored.out_info, shape)
 
-        def build() -> Any:
-            with kernel_settings():
-                executable = lowered.compile(options if device.platform == "cpu" else None)
-            if path is not None:
-                cache.store(path, executable)
-            return executable
+    batched, leading = function, (shape.members,) * (shape.members > 1)
+    if leading:
+        batched = _in_turn(function) if one_by_one and on_cpu else jax.vmap(function)
+    if len(devices) > 1:
+        split = {"in_specs": sharding.spec, "out_specs": sharding.spec}
+        batched = jax.shard_map(batched, mesh=sharding.mesh, check_vma=False, **split)
+    specs = jax.tree.map(lambda x: _spec(leading + x.shape, x, sharding), arguments)
+    lowered = jax.jit(batched, donate_argnums=donate, out_shardings=sharding).lower(*specs)
+    effort = _OPTIMISATION.get(function.__name__, 2)
 
-        return Function(self.pool.submit(build), lowered.out_info)
+    def build() -> Any:
+        options: Any = _CPU_OPTIONS | {"xla_backend_optimization_level": effort}
+        with kernel_settings():
+            executable = lowered.compile(options if on_cpu else None)
+        if path is not None:
+            cache.store(path, executable)
+        return executable
+
+    return Function(_compilers().submit(build), lowered.out_info, shape)
+
+
+@functools.cache
+def _compilers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores())
+
+
+def _in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments: jax.lax.map(lambda own: function(*own), arguments)
+
+
+def _spec(shape: tuple[int, ...], like: Any, sharding: Any = None) -> Any:
+    return jax.ShapeDtypeStruct(shape, like.dtype, sharding=sharding)
 
 
 def _resize(lanes: Any, factor: float) -> Any:
-    return jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct((round(x.shape[0] * factor), *x.shape[1:]), x.dtype), lanes
-    )
+    return jax.tree.map(lambda x: _spec((round(x.shape[0] * factor), *x.shape[1:]), x), lanes)

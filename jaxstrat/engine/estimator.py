@@ -14,11 +14,18 @@ from jaxstrat.data.sample import Sample, Schema
 from jaxstrat.data.table import Table
 from jaxstrat.engine import driver
 from jaxstrat.errors import DataError, ModelError, require_whole
+from jaxstrat.results.columns import Columns
 from jaxstrat.results.fit import Fit
+from jaxstrat.results.tables import Names
 from jaxstrat_kernels.inference.diagnostics import SUPERCHAINS
 from jaxstrat_kernels.random import MAX_LANES
 
 _blas = ThreadpoolController()
+
+
+def single_blas_thread() -> Any:
+    """BLAS's idle threads spin after each small product, on the cores that the chains need."""
+    return _blas.wrap(limits=1, user_api="blas")
 
 
 @dataclass(frozen=True)
@@ -58,8 +65,15 @@ class Plan(Protocol):
     def program(self) -> driver.Program:
         """The stages to run."""
 
+    @property
+    def names(self) -> Names:
+        """What its results are called."""
+
     def arrays(self, columns: Mapping[str, Any], weight: Any, refuse: Refuse) -> Any:
         """Check the columns and build the stages' data, from NumPy or traced arrays alike."""
+
+    def columns(self, raw: Any, data: Any, wanted: Any) -> Columns:
+        """The `wanted` reported quantities, from NumPy or traced arrays alike."""
 
     def result(self, raw: Any, data: Any, sample: Sample) -> Fit:
         """Name and describe what the last stage returned."""
@@ -75,6 +89,10 @@ class Estimator(ABC):
     @abstractmethod
     def lower(self, schema: Schema, effort: Effort) -> Plan:
         """Fix everything that does not depend on the values in the table."""
+
+    def witness(self, prepared: Iterable[Any]) -> dict[str, list[float]]:
+        """For each of some plans' arrays, numbers that would show a change in a user's code."""
+        return {}
 
     def fit(
         self,
@@ -111,8 +129,7 @@ class Estimator(ABC):
             raise DataError("fit_many takes a list of tables. For one table, use fit.")
         return self._fit(list(tables), seed, counts, Effort(ess, chains, max_draws), progress)
 
-    # BLAS's idle threads spin after each small product, on the cores that the chains need.
-    @_blas.wrap(limits=1, user_api="blas")
+    @single_blas_thread()
     def _fit(
         self, tables: list[Any], seed: int, counts: str | None, effort: Effort, progress: bool
     ) -> list[Fit]:
@@ -134,10 +151,11 @@ class Estimator(ABC):
         raws = driver.run(
             [driver.Job(plan.program, key, data) for plan, data, _ in members], progress
         )
-        return [
-            replace(plan.result(raw, data, sample), seed=seed)
-            for raw, (plan, data, sample) in zip(raws, members, strict=True)
-        ]
+        with np.errstate(all="ignore"):  # a status names whatever is not finite
+            return [
+                replace(plan.result(raw, data, sample), seed=seed)
+                for raw, (plan, data, sample) in zip(raws, members, strict=True)
+            ]
 
 
 def checked_arrays(plan: Plan, sample: Sample) -> Any:

@@ -4,13 +4,14 @@ from typing import Any
 
 from jaxstrat.engine.driver import Program
 from jaxstrat.engine.estimator import Effort
-from jaxstrat_kernels.inference.maximum import MaximumLikelihood
+from jaxstrat_kernels.inference.maximum import Approach, MaximumLikelihood
 from jaxstrat_kernels.inference.modes import ROUGH, Accuracy, ModeSearch
 from jaxstrat_kernels.inference.sampler import Sampler
 
 METHODS = ("auto", "gibbs", "hmc", "nuts", "ml")
 # In ESS times rows. A shorter run is mostly warm-up, and would not repay compiling rotations.
 _LONG_RUN = 2_000_000
+_WORTH_APPROACHING = 256  # rows
 
 
 def program(
@@ -24,10 +25,15 @@ def program(
     accuracy: Accuracy = ROUGH,
     least_warmup: int = Sampler.least_warmup,
     searched: Any = None,
+    coarse: bool = False,
 ) -> Program:
-    """A sampler looks for the modes of `searched`, if that is another target."""
+    """A sampler looks for the modes of `searched`, if that is another target.
+
+    `coarse` says that float32 rows are good enough to begin a maximisation.
+    """
     if method == "ml":
-        return Program((MaximumLikelihood(target),), rows, starts, storable)
+        approach = (Approach(target),) * (coarse and rows >= _WORTH_APPROACHING)
+        return Program((*approach, MaximumLikelihood(target)), rows, starts, storable)
     chains = effort.chains_for(rows)
     sampler = Sampler(
         target,

@@ -3,32 +3,43 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+
+
+class Gauge(Protocol):
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def fraction(self) -> float: ...
 
 
 class Meter:
     """How far the jobs have come. Workers write to it and the main thread reads it."""
 
     def __init__(self, jobs: int) -> None:
-        self.label = "Starting"
-        self.fractions = np.zeros(jobs)
+        self.label, self.jobs = "Starting", jobs
+        self._fractions = np.zeros(jobs + 1)  # padding writes to the last
 
-    def reporter(self, jobs: list[int]) -> Callable[[str, Any], None]:
-        def report(label: str, fractions: Any) -> None:
-            self.label = (
-                label if len(self.fractions) == 1 else f"Fitting {len(self.fractions):,} tables"
-            )
-            self.fractions[jobs] = np.atleast_1d(fractions)[: len(jobs)]
+    @property
+    def fraction(self) -> float:
+        return self._fractions[:-1].mean()
 
-        return report
+    def report(self, label: str, numbers: np.ndarray, fractions: Any) -> None:
+        self.label = label if self.jobs == 1 else f"Fitting {self.jobs:,} tables"
+        self._fractions[numbers] = fractions
+
+
+def is_interactive() -> bool:
+    return bool(sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
 
 
 @contextmanager
-def show_progress(meter: Meter, wanted: bool) -> Iterator[Callable[[], None]]:
+def show_progress(meter: Gauge, wanted: bool) -> Iterator[Callable[[], None]]:
     """Yield a function that redraws the bar."""
-    if not (wanted and ((sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules)):
+    if not (wanted and is_interactive()):
         yield lambda: None
         return
     from rich.console import Console
@@ -40,5 +51,5 @@ def show_progress(meter: Meter, wanted: bool) -> Iterator[Callable[[], None]]:
     ) as bar:
         task = bar.add_task(meter.label, total=1)
         yield lambda: bar.update(
-            task, description=meter.label, completed=min(meter.fractions.mean(), 0.99), refresh=True
+            task, description=meter.label, completed=min(meter.fraction, 0.99), refresh=True
         )

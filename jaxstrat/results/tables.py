@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxstrat.results.columns import STATUS_TEXTS, Columns
 from jaxstrat_kernels.inference.maximum import Maximum, Optima
 from jaxstrat_kernels.inference.modes import Modes
 from jaxstrat_kernels.inference.record import R_HAT_LIMIT
 from jaxstrat_kernels.inference.sampler import Posterior
 from jaxstrat_kernels.status import Status
 
-Z = 1.959963984540054  # standard errors on each side of a 95% interval
 _RIVAL_WEIGHT = 0.01
 _RIVAL_LOGLIK = 3.0
 
@@ -40,20 +40,20 @@ class Names(NamedTuple):
     parameters: Sequence[str]
 
 
-def tabulate(raw: Maximum | Posterior, names: Names, ess: int) -> dict[str, Any]:
+def tabulate(raw: Maximum | Posterior, columns: Columns, names: Names, ess: int) -> dict[str, Any]:
     """The fields of a `Fit` that do not depend on the estimator."""
     if isinstance(raw, Maximum):
-        columns, fields = from_maximum(raw, names)
-        return fields | frames(columns, names) | _verdict(raw)
-    columns, fields = _from_posterior(raw, names, ess)
-    return fields | frames(columns, names)
+        return from_maximum(raw, columns, names) | _verdict(raw)
+    return _from_posterior(raw, columns, names, ess)
 
 
-def frames(columns: dict[str, Any], names: Names) -> dict[str, Any]:
+def _frames(columns: Columns, names: Names, **more: Any) -> dict[str, Any]:
     """The summary and the parameters, from columns that run over all the reported quantities."""
+    named = {name: getattr(columns, name) for name in ("estimate", "se", "lower", "upper")}
+    named |= more | {"status": STATUS_TEXTS[columns.status]}
     return {
-        "_summary": partial(_frame, columns, names.reported, names.estimands, "estimand"),
-        "_parameters": partial(_frame, columns, names.reported, names.parameters, "parameter"),
+        "_summary": partial(_frame, named, names.reported, names.estimands, "estimand"),
+        "_parameters": partial(_frame, named, names.reported, names.parameters, "parameter"),
     }
 
 
@@ -62,28 +62,15 @@ def _frame(
 ) -> pd.DataFrame:
     row = {name: number for number, name in enumerate(reported)}
     rows = [row[name] for name in chosen]
-    values = {k: v if isinstance(v, str) else v[rows] for k, v in columns.items()}
+    values = {name: column[rows] for name, column in columns.items()}
     return pd.DataFrame(values, pd.Index(chosen, name=title))
-
-
-def with_status(fields: dict[str, Any], status: Status, advice: str) -> dict[str, Any]:
-    """The fields of a fit in which the estimator has found a fault."""
-    tables = {
-        name: fields[name]().assign(status=status_text(status)).copy
-        for name in ("_summary", "_parameters")
-    }
-    return fields | tables | {"failure": f"{ADVICE[status]} {advice}"}
-
-
-def status_text(code: Any) -> str:
-    return Status(int(code)).name.lower().replace("_", " ")
 
 
 def _modes_table(
     modes: Modes | Optima, names: Names, order: np.ndarray, **columns: Any
 ) -> pd.DataFrame:
     reported = dict(zip(names.reported, modes.report.T, strict=False))
-    status = np.array(list(map(status_text, modes.status)))
+    status = STATUS_TEXTS[modes.status]
     table = {"loglik": modes.loglik, **columns, "status": status}
     table |= {name: reported[name] for name in names.estimands if name in reported}
     found = order[np.isfinite(modes.log_density[order])]
@@ -91,19 +78,11 @@ def _modes_table(
     return pd.DataFrame({name: values[found] for name, values in table.items()}, index)
 
 
-def from_maximum(raw: Maximum, names: Names) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The columns, with Wald intervals, and the fields besides the verdict."""
+def from_maximum(raw: Maximum, columns: Columns, names: Names) -> dict[str, Any]:
+    """The fields besides the verdict."""
     modes, chosen = raw.modes, int(raw.chosen)
-    estimate, se = modes.report[chosen], np.sqrt(np.maximum(np.diagonal(raw.covariance), 0))
-    columns = {
-        "estimate": estimate,
-        "se": se,
-        "lower": estimate - Z * se,
-        "upper": estimate + Z * se,
-        "status": status_text(modes.status[chosen]),
-    }
-    slots, labels = np.arange(len(modes.status)), list(names.reported[: len(se)])
-    return columns, {
+    slots, labels = np.arange(len(modes.status)), list(names.reported[: len(columns.se)])
+    return _frames(columns, names) | {
         "loglik": float(modes.loglik[chosen]),
         "_modes": partial(_modes_table, modes, names, slots, reported=slots == chosen),
         "_covariance": partial(pd.DataFrame, raw.covariance, labels, labels, copy=True),
@@ -133,29 +112,10 @@ def _verdict(raw: Maximum) -> dict[str, Any]:
     return {"failure": failure, "warnings": tuple(warnings)}
 
 
-def _from_posterior(
-    raw: Posterior, names: Names, ess: int
-) -> tuple[dict[str, Any], dict[str, Any]]:
+def _from_posterior(raw: Posterior, columns: Columns, names: Names, ess: int) -> dict[str, Any]:
     record = raw.record
-    draws = np.ascontiguousarray(
-        record.draws[:, : record.kept].swapaxes(1, 2)
-    )  # (quantity, chain, draw)
-    pooled = np.sort(draws.reshape(len(draws), -1))
-    failure = _sampler_failure(raw, names, ess, pooled)
-    ranks = np.arange(pooled.shape[1])
-    lower, median, upper = np.transpose(
-        [np.interp(np.array([0.025, 0.5, 0.975]) * ranks[-1], ranks, row) for row in pooled]
-    )
-    columns = {
-        "estimate": pooled.mean(1),
-        "se": pooled.std(1, ddof=1),
-        "lower": lower,
-        "upper": upper,
-        "median": median,
-        "r_hat": record.r_hat.astype(float),
-        "ess": record.ess.astype(float),
-        "status": status_text(Status.NOT_CONVERGED if failure else Status.OK),
-    }
+    draws = np.ascontiguousarray(record.draws[:, : record.kept].swapaxes(1, 2))
+    diagnostics = {"r_hat": record.r_hat.astype(float), "ess": record.ess.astype(float)}
     warnings = []
     if (rivals := np.sum(raw.weights > _RIVAL_WEIGHT)) > 1:
         warnings.append(
@@ -169,20 +129,20 @@ def _from_posterior(
         )
     order = np.argsort(-raw.weights, kind="stable")
     modes = partial(_modes_table, raw.modes, names, order, weight=raw.weights)
-    return columns, {
+    return _frames(columns, names, median=columns.median, **diagnostics) | {
         "loglik": float(raw.modes.loglik[np.argmax(raw.weights)]),
-        "failure": failure,
+        "failure": _sampler_failure(raw, names, ess, columns.estimate),
         "warnings": tuple(warnings),
         "_modes": modes,
         "_draws": dict(zip(names.reported, draws, strict=True)),
     }
 
 
-def _sampler_failure(raw: Posterior, names: Names, ess: int, draws: np.ndarray) -> str | None:
+def _sampler_failure(raw: Posterior, names: Names, ess: int, means: np.ndarray) -> str | None:
     record = raw.record
     if not np.isfinite(raw.modes.log_density).any():
         return f"{ADVICE[Status.NOT_FINITE]} Check that the data lie within the model's support."
-    if not (finite := np.isfinite(draws).all(1)).all():
+    if not (finite := np.isfinite(means)).all():
         return f"Some draws of {names.reported[int(np.argmin(finite))]} are not finite."
     if raw.precise:
         return None

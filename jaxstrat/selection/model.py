@@ -80,16 +80,18 @@ class Heckman(Estimator):
         system, columns, defined = self.system, {}, np.ones(len(table.counts), bool)
         if system.by is not None and system.treatment is None:
             columns[name_of(system.by)] = table.binary(system.by)
-        needs = []
+        needs, passed, xp = [], 0, table.counts.__array_namespace__()
         for equation in (*system.probits, system.outcome):
             columns = equation.family.read(table, defined) | columns
             # The effect is an average over everyone's covariates.
-            needs.append((equation, defined | (equation is system.outcome and system.has_effect)))
+            everyone = equation is system.outcome and system.has_effect
+            needs.append((0 if everyone else passed, equation, defined | everyone))
             if equation.role == "selection":
                 with np.errstate(all="ignore"):
-                    defined = defined & (equation.family.response.evaluate(columns, np) == 1)
+                    defined = defined & (equation.family.response.evaluate(columns, xp) == 1)
+                passed += 1
         levels: Levels = ()
-        for equation, where in sorted(needs, key=lambda need: -np.count_nonzero(need[1])):
+        for _, equation, where in sorted(needs, key=lambda need: need[0]):
             covariates, found = formula.read_covariates(
                 table, equation.family.terms, where, columns
             )

@@ -12,6 +12,7 @@ from jaxstrat.data.sample import Sample, Schema
 from jaxstrat.engine import methods
 from jaxstrat.engine.driver import Program
 from jaxstrat.engine.estimator import Effort
+from jaxstrat.results.columns import EVERY, Columns, columns_of
 from jaxstrat.results.fit import Fit
 from jaxstrat.selection import clusters, verdict, wording
 from jaxstrat.selection.equations import Prepared, counterfactual_terms, prepare
@@ -36,6 +37,7 @@ class SelectionPlan:
     def __init__(self, settings: "Heckman", schema: Schema, effort: Effort) -> None:
         self.settings, self.effort = settings, effort
         self.layout = Layout(settings.system, schema.levels, settings.method == "two-step")
+        self.names = self.layout.names
         self.bayesian = settings.method == "gibbs"
         self.dtype = np.float32 if self.bayesian and not schema.heavy else np.float64
         self.program = self._program(math.prod(Blocking.of(schema.rows)))
@@ -146,10 +148,16 @@ class SelectionPlan:
             sds += [intercept, *[slope] * slopes] * len(equation.arms)
         return np.array(sds)
 
-    def result(self, raw: Any, data: Data, sample: Sample) -> Fit:
+    def columns(self, raw: Any, data: Data, wanted: Any) -> Columns:
         if self.bayesian:
-            fields = verdict.of_posterior(raw, self.layout, data, self.effort.ess)
+            return columns_of(raw, wanted)
+        return verdict.columns_of_estimate(raw, self.layout).only(wanted)
+
+    def result(self, raw: Any, data: Data, sample: Sample) -> Fit:
+        columns = self.columns(raw, data, EVERY)
+        if self.bayesian:
+            fields = verdict.of_posterior(raw, columns, self.layout, data, self.effort.ess)
         else:
-            fields = verdict.of_estimate(raw, self.layout, data, self.settings.sandwich)
+            fields = verdict.of_estimate(raw, columns, self.layout, data, self.settings.sandwich)
         fields["warnings"] = (*wording.warnings(self.layout.system), *fields["warnings"])
         return Fit(rows=len(sample.labels), units=sample.units, **self.fixed_fields, **fields)

@@ -15,8 +15,8 @@ from jaxstrat.data.outcomes import Bernoulli
 from jaxstrat.data.sample import Sample
 from jaxstrat.data.table import Table
 from jaxstrat.errors import ModelError, require_choice
+from jaxstrat.results.columns import Z
 from jaxstrat.results.fit import Fit
-from jaxstrat.results.tables import Z
 from jaxstrat.selection.layout import ARM_LEVELS, Layout
 from jaxstrat.selection.system import Equation, System
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from jaxstrat.results.tables import ADVICE, Z, frames, from_maximum, tabulate
+from jaxstrat.results.columns import Columns, Z, columns_of
+from jaxstrat.results.tables import ADVICE, from_maximum, tabulate
 from jaxstrat.selection import clusters, separation
 from jaxstrat.selection.layout import Layout
 from jaxstrat_kernels.selection.maximum import Estimate
@@ -30,8 +31,10 @@ _WARNINGS = {
 }
 
 
-def of_posterior(raw: Any, layout: Layout, data: Data, ess: int) -> dict[str, Any]:
-    fields = tabulate(raw, layout.names, ess)
+def of_posterior(
+    raw: Any, columns: Columns, layout: Layout, data: Data, ess: int
+) -> dict[str, Any]:
+    fields = tabulate(raw, columns, layout.names, ess)
     separated = (
         f"{sentence} Only the prior keeps those coefficients finite."
         for sentence in separation.describe(layout, data)
@@ -39,21 +42,15 @@ def of_posterior(raw: Any, layout: Layout, data: Data, ess: int) -> dict[str, An
     return fields | {"warnings": (*separated, *fields["warnings"])}
 
 
-def of_estimate(raw: Estimate, layout: Layout, data: Data, sandwich: bool) -> dict[str, Any]:
+def of_estimate(
+    raw: Estimate, columns: Columns, layout: Layout, data: Data, sandwich: bool
+) -> dict[str, Any]:
     """The fields of a fit by maximum likelihood or by two steps."""
-    names, (modes, chosen, _) = layout.names, raw.maximum
-    columns, fields = from_maximum(raw.maximum, names)
+    modes, chosen, _ = raw.maximum
     status = Status(int(modes.status[chosen]))
-    rhos = [names.reported.index(name) for name in layout.correlations]
-    columns["lower"][rhos], columns["upper"][rhos] = _intervals(raw, columns, rhos, layout.two_step)
-
     warnings = [_WARNINGS[status]] if status in _WARNINGS else []
-    compared = _rivals(raw, status)
-    if compared:
-        warnings.append(_disagreement(raw, compared, rhos))
-        if chosen > 0:
-            own = np.isin(np.arange(len(names.reported)), rhos)
-            columns["status"] = np.where(own, "higher at the boundary", "ok")
+    if compared := tuple(np.flatnonzero(_rivals(raw)).tolist()):
+        warnings.append(_disagreement(raw, compared, _rhos(layout).tolist()))
     if (count := clusters.fewest(layout.system, data)) < _FEW_CLUSTERS:
         warnings.append(
             f"Only {count} clusters have an outcome{' in one arm' * bool(layout.system.arm)}, so "
@@ -61,21 +58,40 @@ def of_estimate(raw: Estimate, layout: Layout, data: Data, sandwich: bool) -> di
         )
     failure = None if status in (Status.OK, *_WARNINGS) else _failure(status, layout, data)
     return (
-        fields
-        | frames(columns, names)
+        from_maximum(raw.maximum, columns, layout.names)
         | {"failure": failure, "warnings": tuple(warnings), "compared": compared}
         | {"_tests": partial(_test, raw, layout, sandwich, count)}
     )
 
 
-def _intervals(raw: Estimate, columns: dict[str, Any], rhos: list[int], two_step: bool) -> Any:
+def columns_of_estimate(raw: Estimate, layout: Layout) -> Columns:
+    """Wald's, except for rho."""
+    columns, rhos = columns_of(raw.maximum), _rhos(layout)
+    xp, is_rho = columns.se.__array_namespace__(), np.isin(np.arange(len(columns.se)), rhos)
+    ends = _intervals(raw, columns.only(rhos), layout.two_step)[:, np.cumsum(is_rho) - 1]
+    outdone = is_rho & _rivals(raw).any() & (raw.maximum.chosen > 0)
+    return columns._replace(
+        lower=xp.where(is_rho, ends[0], columns.lower),
+        upper=xp.where(is_rho, ends[1], columns.upper),
+        status=xp.where(outdone, Status.HIGHER_AT_THE_BOUNDARY.value, columns.status),
+    )
+
+
+def _rhos(layout: Layout) -> np.ndarray:
+    return np.array([layout.names.reported.index(name) for name in layout.correlations])
+
+
+def _stands(status: Any) -> Any:
+    return (status == Status.OK.value) | (status == Status.BOUNDARY.value)
+
+
+def _intervals(raw: Estimate, rhos: Columns, two_step: bool) -> Any:
     """Rho's lower ends and upper ends, which never leave [-1, 1]."""
-    if raw.intervals is not None and columns["status"] in ("ok", "boundary"):
-        return raw.intervals.T
-    rho, margins = columns["estimate"][rhos], np.array([[-Z], [Z]]) * columns["se"][rhos]
+    xp, rho, margins = rhos.se.__array_namespace__(), rhos.estimate, np.c_[[-Z, Z]] * rhos.se
     if two_step:
-        return np.clip(rho + margins, -1, 1)
-    return np.tanh(np.arctanh(rho) + margins / (1 - rho**2))
+        return xp.clip(rho + margins, -1, 1)
+    wald = xp.tanh(xp.arctanh(rho) + margins / (1 - rho**2))
+    return wald if raw.intervals is None else xp.where(_stands(rhos.status), raw.intervals.T, wald)
 
 
 def _failure(status: Status, layout: Layout, data: Data) -> str:
@@ -93,12 +109,12 @@ def _failure(status: Status, layout: Layout, data: Data) -> str:
     return f"{ADVICE[status]} There are no standard errors."
 
 
-def _rivals(raw: Estimate, status: Status) -> tuple[int, ...]:
+def _rivals(raw: Estimate) -> Any:
     """All regular maxima, and any boundary that the data cannot rule out; none if that is one."""
-    modes, chosen = raw.maximum.modes, int(raw.maximum.chosen)
-    plausible = (modes.status == Status.BOUNDARY) & (modes.loglik > modes.loglik[chosen] - CUTOFF)
-    slots = np.flatnonzero((modes.status == Status.OK) | plausible).tolist()
-    return tuple(slots) if len(slots) > 1 and status in (Status.OK, Status.BOUNDARY) else ()
+    modes, chosen, _ = raw.maximum
+    plausible = _stands(modes.status) & (modes.loglik > modes.loglik[chosen] - CUTOFF)
+    slots = (modes.status == Status.OK.value) | plausible
+    return slots & (slots.sum() > 1) & _stands(modes.status[chosen])
 
 
 def _disagreement(raw: Estimate, compared: tuple[int, ...], rhos: list[int]) -> str:

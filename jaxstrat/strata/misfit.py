@@ -12,11 +12,27 @@ from jaxstrat.errors import listed
 from jaxstrat.strata.layout import Layout
 from jaxstrat.strata.rows import Slots
 from jaxstrat_kernels.families.gaussian import VARIANCE_RATE
-from jaxstrat_kernels.strata.model import Data
+from jaxstrat_kernels.strata.model import Data, Model
 
 _CONTRADICTION = 3.0  # binomial standard errors, which overstate those of a fitted count
 _HEAVY_TIE = 0.1  # of the outcomes
 _DRAWS = 8  # over which expected counts are averaged
+
+
+def collapsed_scales(model: Model, shares: Any, scales: Any, data: Data) -> Any:
+    """Whether each scale's units have next to no spread, so that its default prior sets it."""
+    xp, rows, (stratum, arm) = (
+        shares.__array_namespace__(),
+        data.blocks.rows,
+        np.array(model.cells).T,
+    )
+    arms = xp.stack([xp.sum(rows.weight * (rows.assigned == k), dtype=float) for k in (0, 1)])
+    units = (shares[stratum] * arms[arm]) @ np.eye(model.scales)[list(model.scale_index)]
+    # The prior adds twice its rate to a sum of squares, which is about `units * variance`.
+    from_prior = 2 * VARIANCE_RATE * data.prior.residual_variance
+    variance = (scales / data.units.response_scale) ** 2
+    collapsed = (units > 50) & (from_prior > 0.4 * units * variance)
+    return collapsed & data.prior.is_default[model.first_scale :]
 
 
 @dataclass(frozen=True)
@@ -36,21 +52,6 @@ class Misfit:
             self._held_by_prior(),
         ]
         return tuple(text for text in found if text)
-
-    def collapsed_scale(self) -> str | None:
-        """The name of a scale whose units have next to no spread, so that its prior sets it."""
-        model = self.layout.model
-        if not model.scales:
-            return None
-        variance = np.exp(2 * np.median(self.vectors[:, model.first_scale :], 0))
-        by_cell = self._expected[tuple(np.transpose(model.cells))]
-        units = np.bincount(model.scale_index, by_cell)
-        # The prior adds twice its rate to a sum of squares, which is about `units * variance`.
-        from_prior = 2 * VARIANCE_RATE * self.data.prior.residual_variance
-        collapsed = (units > 50) & (from_prior > 0.4 * units * variance)
-        collapsed &= self.data.prior.is_default[model.first_scale :]
-        names = self.layout.parameter_names[model.first_scale :]
-        return names[int(collapsed.argmax())] if collapsed.any() else None
 
     def _by_row(self, blocks: Any) -> np.ndarray:
         return np.concatenate(blocks, -1)[..., : len(self.sample.weight)]

@@ -14,12 +14,13 @@ from jaxstrat.data.sample import Sample, Schema
 from jaxstrat.engine import methods
 from jaxstrat.engine.estimator import Effort
 from jaxstrat.errors import ModelError
+from jaxstrat.results.columns import EVERY, Columns, columns_of, posterior_mean
 from jaxstrat.results.fit import Fit
-from jaxstrat.results.tables import tabulate, with_status
+from jaxstrat.results.tables import ADVICE, tabulate
 from jaxstrat.strata import units as unit_level
 from jaxstrat.strata import wording
 from jaxstrat.strata.limits import Limits
-from jaxstrat.strata.misfit import Misfit
+from jaxstrat.strata.misfit import Misfit, collapsed_scales
 from jaxstrat.strata.priors import Priors
 from jaxstrat.strata.rows import Slots
 from jaxstrat.strata.starts import Pilot, Starts
@@ -42,6 +43,7 @@ class StrataPlan:
             raise ModelError(
                 f"The model has {model.size:,} parameters; the limit is {MAX_PARAMETERS:,}."
             )
+        self.names = layout.names(settings.finite_sample)
         self.slots = Slots(settings.strata, model)
         self.starts = Starts(layout, self.slots, settings.starts)
         stated = Priors(layout, settings.priors)
@@ -57,6 +59,7 @@ class StrataPlan:
             effort,
             rows=math.prod(Blocking.of(schema.rows)),
             starts=self.starts.count,
+            coarse=not schema.heavy,
             storable=not self.priors.stated,
         )
 
@@ -135,18 +138,34 @@ class StrataPlan:
             matrix, xp.concatenate(shift), *map(xp.asarray, (centre, scale, -outcomes * log_scale))
         )
 
+    def columns(self, raw: Any, data: Data, wanted: Any) -> Columns:
+        columns, collapsed = columns_of(raw, wanted), self._collapsed(raw, data).any()
+        xp = columns.status.__array_namespace__()
+        return columns._replace(
+            status=xp.where(collapsed, Status.COLLAPSED_SCALE.value, columns.status)
+        )
+
+    def _collapsed(self, raw: Any, data: Data) -> Any:
+        """Which scales only the prior keeps above 0. Maximum likelihood has its own floor."""
+        model = self.layout.model
+        if not (self.target.bayesian and model.scales):
+            return np.zeros(model.scales, bool)
+        means, first = posterior_mean(raw), self.names.reported.index(self.names.parameters[0])
+        scales = means[first + model.first_scale : first + model.size]
+        return collapsed_scales(model, means[: model.strata], scales, data)
+
     def result(self, raw: Any, data: Data, sample: Sample) -> Fit:
-        fields = tabulate(raw, self.layout.names(self.settings.finite_sample), self.effort.ess)
+        fields = tabulate(raw, self.columns(raw, data, EVERY), self.names, self.effort.ess)
         vectors = unit_level.standardised_draws(self.layout, fields, data)
-        misfit = Misfit(self.layout, self.slots, sample, data, vectors)
         if np.isfinite(vectors).all():
+            misfit = Misfit(self.layout, self.slots, sample, data, vectors)
             fields["warnings"] = misfit.warnings() + fields["warnings"]
-            if self.target.bayesian and (scale := misfit.collapsed_scale()):
-                advice = (
-                    f"Only its prior keeps {scale} above 0. Transform the outcome, model a "
-                    'threshold with Bernoulli, or use scale="shared".'
-                )
-                fields = with_status(fields, Status.COLLAPSED_SCALE, advice)
+        if (collapsed := self._collapsed(raw, data)).any():
+            scale = self.names.parameters[self.layout.model.first_scale + collapsed.argmax()]
+            fields["failure"] = (
+                f"{ADVICE[Status.COLLAPSED_SCALE]} Only its prior keeps {scale} above 0. Transform "
+                'the outcome, model a threshold with Bernoulli, or use scale="shared".'
+            )
         return Fit(
             title=wording.title(self.settings),
             method=self.settings.method,

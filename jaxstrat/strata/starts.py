@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxstrat.strata.layout import Layout
 from jaxstrat.strata.rows import Slots
+from jaxstrat_kernels.control import repeat
 
 _MOST_BY_DEFAULT = 64
 _SEPARATION = 1.2  # between the highest and lowest component of a group, in the group's sd
@@ -133,12 +134,13 @@ class Starts:
 
     def _shares(self, group_sizes: Any) -> Any:
         """A few EM steps on the group sizes alone."""
-        allows = self.slots.allows
-        shares = np.full(allows.shape[1], 1 / allows.shape[1])
-        for _ in range(20):
+        xp, allows = group_sizes.__array_namespace__(), self.slots.allows
+
+        def step(shares: Any) -> Any:
             expected = 0.5 + shares * ((group_sizes / (allows @ shares)) @ allows)
-            shares = expected / expected.sum()
-        return shares
+            return expected / expected.sum()
+
+        return repeat(20, step, xp.ones(allows.shape[1]) / allows.shape[1])
 
     def precision(self, pilot: Pilot, sizes: Any) -> Any:
         """Roughly each parameter's precision if the strata were known.

@@ -1,10 +1,12 @@
 """Control flow that stays cheap under `vmap`."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from functools import reduce
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 Tree = TypeVar("Tree")
@@ -13,6 +15,13 @@ Tree = TypeVar("Tree")
 def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
     """`where` over whole trees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def repeat(times: int, update: Callable[[Any], Any], value: Any) -> Any:
+    """A loop that NumPy runs at once, and that compiles to one copy of its body."""
+    if isinstance(value, np.ndarray):
+        return reduce(lambda old, _: update(old), range(times), value)
+    return lax.fori_loop(0, times, lambda _, old: update(old), value)
 
 
 def when(condition: Array, update: Callable[[Tree], Tree], value: Tree) -> Tree:

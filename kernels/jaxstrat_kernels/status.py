@@ -14,3 +14,4 @@ class Status(IntEnum):
     NOT_FINITE = 5
     SEPARATION = 6
     RHO_OUT_OF_RANGE = 7
+    HIGHER_AT_THE_BOUNDARY = 8

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxstrat_kernels.inference.modes import EXACT, Accuracy, Modes, ModeSearch
+from jaxstrat_kernels.inference.bfgs import Climber
+from jaxstrat_kernels.inference.modes import EXACT, NEAR, Accuracy, Modes, ModeSearch
 from jaxstrat_kernels.stage import State
 from jaxstrat_kernels.status import Status
 
@@ -36,6 +37,20 @@ def choose(modes: Modes | Optima) -> Array:
     """The highest regular maximum; failing that, a boundary or a ridge before an endless spike."""
     bounded = (modes.status != Status.COLLAPSED_SCALE) & jnp.isfinite(modes.log_density)
     return jnp.argmax(2 * (modes.status == Status.OK) + bounded)
+
+
+@dataclass(frozen=True)
+class Approach(ModeSearch):
+    """Most of the climb, on the target's float32 rows, which take under half the time."""
+
+    target: Any  # a `Target` with `coarse(data)`
+    accuracy: Accuracy = NEAR
+
+    def work(self, lanes: Climber, shared: Any, data: Any) -> Climber:
+        return super().work(lanes, shared, self.target.coarse(data))
+
+    def finish(self, state: State, data: Any) -> Climber:  # type: ignore[override]
+        return state.lanes
 
 
 @dataclass(frozen=True)

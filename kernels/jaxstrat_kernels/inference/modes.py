@@ -30,6 +30,7 @@ class Accuracy(NamedTuple):
 # A sampler needs only a rough Gaussian, and its float32 rows would spoil a short probe.
 ROUGH = Accuracy(decrement=1e-4, probe=0.3, flat=-1e-2)
 EXACT = Accuracy(decrement=1e-13, probe=1e-3, flat=1e-7)
+NEAR = EXACT._replace(decrement=1e-7)  # as close as float32 rows can be relied on to come
 
 
 class Modes(NamedTuple):
@@ -51,9 +52,12 @@ class ModeSearch:
     accuracy: Accuracy
     label: ClassVar[str] = "Finding modes"
 
-    def init(self, key: Array, data: Any, earlier: None) -> State:
+    def init(self, key: Array, data: Any, earlier: bfgs.Climber | None) -> State:
+        """`earlier` climbers carry on from where an `Approach` left them."""
         positions, frame = self.target.starts(key, data)
         climbers = jax.vmap(bfgs.start, (0, None))(positions, frame @ frame.T)
+        if earlier is not None:
+            climbers = jax.vmap(bfgs.start)(earlier.position, earlier.covariance)
         return State(climbers, (), (frame, jnp.array(0)), jnp.array(False), jnp.array(0.0))
 
     def work(self, lanes: bfgs.Climber, shared: Any, data: Any) -> bfgs.Climber:

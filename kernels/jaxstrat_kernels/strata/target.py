@@ -34,6 +34,9 @@ class StrataTarget:
         prior, prior_gradient = jax.value_and_grad(self._log_prior)(position, data)
         return loglik + prior, pull_back(gradient)[0] + prior_gradient
 
+    def coarse(self, data: Data) -> Data:
+        return data._replace(blocks=data.blocks.astype(jnp.float32))
+
     def loglik(self, position: Array, log_density: Array, data: Data) -> Array:
         return log_density - self._log_prior(position, data) + data.units.loglik_shift
 

@@ -1,0 +1,100 @@
+"""A simulated table, read inside compiled code as `Table` would read a data frame."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import pandas as pd
+
+from jaxstrat.data.checks import WHICH, Refuse
+from jaxstrat.data.table import PRESENT, Binary, Table, name_of
+from jaxstrat.errors import DataError, listed, unknown
+
+
+class TracedTable(Table):
+    """What depends on types and declared levels is raised; what depends on values is refused."""
+
+    def __init__(
+        self, columns: Mapping[str, Any], levels: Mapping[str, Sequence[Any]], refuse: Refuse
+    ) -> None:
+        self._columns, self._levels, self._refuse = columns, levels, refuse
+        self.masked = PRESENT in columns
+        self._present = columns.get(PRESENT, jnp.ones(len(next(iter(columns.values()))), bool))
+        self.counts = self._present.astype(float)
+
+    @property
+    def labels(self) -> pd.Index:
+        return pd.RangeIndex(len(self.counts))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
+    def numbers(self, name: str, where: Any = None) -> Any:
+        if name in self._levels:
+            raise DataError(f"Column {name!r} must hold numbers, but the design gives it levels.")
+        return self._values(name, where)
+
+    def binary(self, column: Binary, where: Any = None, remedy: str | None = None) -> Any:
+        name, needed = name_of(column), self._needed(where)
+        values, level = self._values(name, where), 1 if isinstance(column, str) else column[1]
+        if name in self._levels:
+            levels = list(self._levels[name])
+            if len(levels) != 2 or level not in levels:
+                raise DataError(
+                    f"Column {name!r} has the levels {listed(levels)}. It must have two, and "
+                    f"({name!r}, level) must name the one that means 1."
+                )
+            return 1.0 * (needed & (values == levels.index(level)))
+        if isinstance(level, str):
+            raise _undeclared(name)
+        others = needed & (values != level)
+        other = 0 if isinstance(column, str) else values[jnp.argmax(others)]
+        self._refuse(others & (values != other), f"Column {name!r} is not binary.")
+        return 1.0 * (needed & ~others)
+
+    def is_integer(self, name: str) -> bool:
+        return self._column(name).dtype.kind in "iub"
+
+    def is_categorical(self, name: str) -> bool:
+        return name in self._levels
+
+    def categories(
+        self, name: str, reference: Hashable = None, where: Any = None
+    ) -> tuple[Any, tuple[str, ...]]:
+        codes = self._values(name, where)
+        if name not in self._levels:
+            raise _undeclared(name)
+        levels = list(self._levels[name])
+        if reference is not None:
+            if reference not in levels:
+                raise DataError(unknown(f"level in column {name!r} called", reference, levels))
+            first = levels.index(reference)
+            codes = jnp.where(codes == first, 0, codes + (codes < first))
+            levels.insert(0, levels.pop(first))
+        return codes, tuple(map(str, levels))
+
+    def groups(self, name: str) -> Any:
+        values = self._values(name)
+        return jnp.unique(values, return_inverse=True, size=len(values))[1]
+
+    def _needed(self, where: Any) -> Any:
+        return self._present if where is None else self._present & where
+
+    def _column(self, name: str) -> Any:
+        if name not in self:
+            raise DataError(unknown("column", name, self._columns))
+        if self._columns[name].ndim > 1:
+            raise DataError(f"Column {name!r} must hold one value in each row.")
+        return self._columns[name]
+
+    def _values(self, name: str, where: Any = None) -> Any:
+        values = jnp.where(self._needed(where), self._column(name).astype(float), 0)
+        self._refuse(jnp.isnan(values), f"Column {name!r} is missing in {WHICH}.")
+        return values
+
+
+def _undeclared(name: str) -> DataError:
+    return DataError(
+        f"Column {name!r} is used as a category, so the design must declare its levels: return "
+        f"jaxstrat.Rows(columns, levels={{{name!r}: [...]}})."
+    )
