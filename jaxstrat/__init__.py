@@ -7,12 +7,17 @@ from jaxstrat.errors import ConvergenceWarning, DataError, ModelError
 
 if TYPE_CHECKING:
     from jaxstrat import datasets
+    from jaxstrat.custom.design import NumPyroDesign
     from jaxstrat.custom.model import NumPyroModel
     from jaxstrat.data.files import read_table
     from jaxstrat.data.outcomes import Bernoulli, Gaussian
     from jaxstrat.results.fit import Fit
     from jaxstrat.saved import load
     from jaxstrat.selection.model import Heckman
+    from jaxstrat.simulation.method import Method
+    from jaxstrat.simulation.rows import Rows
+    from jaxstrat.simulation.run import simulate
+    from jaxstrat.simulation.study import Study
     from jaxstrat.strata.algebra import Intermediate, Strata, noncompliance, truncation
     from jaxstrat.strata.model import PrincipalStrata
 
@@ -26,24 +31,34 @@ __all__ = [
     "Gaussian",
     "Heckman",
     "Intermediate",
+    "Method",
     "ModelError",
+    "NumPyroDesign",
     "NumPyroModel",
     "PrincipalStrata",
+    "Rows",
     "Strata",
+    "Study",
     "datasets",
     "load",
     "noncompliance",
     "read_table",
+    "simulate",
     "truncation",
 ]
 
 # Names load on first use, so that `jaxstrat --help` need not wait for JAX and pandas.
 _HOMES = {
+    "custom.design": ["NumPyroDesign"],
     "custom.model": ["NumPyroModel"],
     "data.files": ["read_table"],
     "results.fit": ["Fit"],
     "saved": ["load"],
     "selection.model": ["Heckman"],
+    "simulation.method": ["Method"],
+    "simulation.rows": ["Rows"],
+    "simulation.run": ["simulate"],
+    "simulation.study": ["Study"],
     "strata.algebra": ["Intermediate", "Strata", "noncompliance", "truncation"],
     "strata.model": ["PrincipalStrata"],
     "data.outcomes": ["Bernoulli", "Gaussian"],

@@ -1,12 +1,14 @@
 """The manual's examples run."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 import jaxstrat as js
 from jaxstrat.cli.spec import read_spec
+from jaxstrat.cli.study_spec import read_study
 
 ROOT = Path(__file__).parents[1]
 
@@ -16,7 +18,8 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/models.md", "docs/fitting.md", "docs/selection.md"]
+    "page",
+    ["README.md", "docs/models.md", "docs/fitting.md", "docs/selection.md", "docs/simulation.md"],
 )
 def test_python_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -27,8 +30,11 @@ def test_python_examples(page, tmp_path, monkeypatch, capsys):
 
 
 def test_the_specification_examples(tmp_path):
-    models = []
-    for text in blocks("docs/command-line.md", "toml"):
+    models, (*fits, study) = [], blocks("docs/command-line.md", "toml")
+    (tmp_path / "study.toml").write_text(study)
+    shutil.copy(ROOT / "examples/nonresponse.py", tmp_path)
+    assert read_study(tmp_path / "study.toml", {})["estimators"]["heckman"].estimator.method == "ml"
+    for text in fits:
         (tmp_path / "spec.toml").write_text(text)
         models.append(read_spec(tmp_path / "spec.toml").model)
     assert models[0].strata == js.truncation(("arm", "active"), "alive", monotone="increasing")

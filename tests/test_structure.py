@@ -12,7 +12,8 @@ LAYERS = [
     ["errors"],
     ["data", "results"],
     ["engine"],
-    ["strata", "selection", "custom", "datasets"],
+    ["strata", "selection", "custom", "datasets", "simulation"],
+    ["studies"],
     ["cli"],
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -22,18 +22,23 @@ from jaxstrat.engine.compiler import cores
 
 class Sizes(NamedTuple):
     models: list[str]
-    replications: dict[str, tuple[int, ...]]  # on two cores, then each batch on the GPU
+    replications: dict[str, tuple[int, ...]]  # on two cores, then each size on the GPU
     chains: tuple[int, ...]
     draws: int  # of each of NumPyro's chains
 
 
 FULL = Sizes(
     list(work.MODELS),
-    {"heckman-ml": (512, 256, 8192), "strata-ml": (64, 512), "strata-auto": (32, 64, 1024)},
+    {
+        "mean": (10**6, 10**7),
+        "heckman-ml": (2048, 1024, 65_536),
+        "strata-ml": (512, 1024, 32_768),
+        "strata-auto": (64, 8192),
+    },
     (64, 1024, 4096),
     500,
 )
-SMALL = Sizes(["heckman-two-step"], {"heckman-two-step": (2, 2)}, (8,), 100)
+SMALL = Sizes(["heckman-two-step"], {"mean": (100, 100)}, (8,), 100)
 
 
 def row(*cells):
@@ -81,17 +86,15 @@ def answers(sizes, cpu):
 
 
 def replications(sizes, cpu):
-    columns = ("two cores", "device", "ratio")
-    header("Estimator", "Tables", *(f"{a}: {b}" for a in ("Frames", "Arrays") for b in columns))
-    rates = work.rate_from_frames, work.rate_from_arrays
+    header("Study", "Replications", "Two cores, a second", "Device", "ratio", "Median gap, SE")
     for name, (few, *counts) in sizes.replications.items():
-        baselines = [np.median([cpu.submit(r, name, few).result() for _ in "123"]) for r in rates]
+        theirs, baseline = cpu.submit(work.study, name, few).result()
         for count in counts:
-            cells = []
-            for rate, baseline in zip(rates, baselines, strict=True):
-                ours = rate(name, count)
-                cells += map(figure, (baseline, ours, ours / baseline))
-            row(name, f"{count:,}", *cells)
+            ours, rate = work.study(name, count)
+            gap = np.nanmedian(np.abs(ours["estimate"] - theirs["estimate"]) / theirs["se"])
+            row(name, f"{count:,}", *map(figure, (baseline, rate, rate / baseline)), f"{gap:.0e}")
+            if not gap < (0.1 if name.endswith("auto") else 1e-3):
+                raise SystemExit(f"The replications of {name} differ.")
 
 
 def sample(count):
@@ -139,8 +142,8 @@ def main():
         peers = pool.map(partial(compile_chains, draws=sizes.draws), sizes.chains)
         first = [one.submit(work.answer, name) for one in (cpu, pool) for name in sizes.models]
         for name, (few, *counts) in sizes.replications.items():
-            first += [cpu.submit(work.rate_from_arrays, name, few)]
-            first += [pool.submit(work.rate_from_arrays, name, count) for count in counts]
+            first += [cpu.submit(work.study, name, few)]
+            first += [pool.submit(work.compile_study, name, count) for count in counts]
         compiled = dict(zip(sizes.chains, peers, strict=True))
         for future in first:
             future.result()

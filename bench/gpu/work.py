@@ -4,19 +4,18 @@ import time
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
 import numpyro
 from numpyro import distributions
 
 import jaxstrat as js
-from bench import case as cases
-from bench import selection
-from jaxstrat.data.table import Table
-from jaxstrat.engine import driver
-from jaxstrat.engine.estimator import Effort, checked_arrays
+from bench import selection, studies
+from bench.studies import TRIAL
+from jaxstrat.engine.compiler import kernel_settings
+from jaxstrat.simulation.chunk import Setup
+from jaxstrat.simulation.generation import Design, Members, Segment
+from jaxstrat.simulation.grid import Grid, shape_of
 
-(TRIAL,) = cases.named(["usual_trial"])
-_DISTINCT = 256  # tables in a batch; the rest repeat them, with other random numbers
+_COMPARED = 64  # replications
 
 
 def _regression(x0, y):
@@ -56,24 +55,20 @@ def answer(name):
     return fit.summary(), seconds
 
 
-def rate_from_frames(name, count):
-    """Fits a second by `fit_many`."""
-    tables = [_table(name, number % _DISTINCT) for number in range(count)]
-    return count / timed(MODELS[name].fit_many, tables, progress=False)[1]
+def study(name, count):
+    """A study's first estimates, and its replications a second."""
+    timed = studies.run(name, count)
+    rows = timed.study.estimates()
+    return rows[rows["truth"].notna()].iloc[:_COMPARED], count / timed.seconds
 
 
-@cache
-def _lowered(name, seed):
-    sample = MODELS[name].read(Table(_table(name, seed)))
-    plan = MODELS[name].lower(sample.schema, Effort())
-    return plan.program, checked_arrays(plan, sample)
-
-
-def rate_from_arrays(name, count):
-    """Fits a second by the driver, from checked arrays on the host to results on the host."""
-    keys = np.random.default_rng(0).integers(2**32, size=(count, 2), dtype=np.uint32)
-    lowered = (_lowered(name, number % _DISTINCT) for number in range(count))
-    jobs = [
-        driver.Job(program, key, data) for key, (program, data) in zip(keys, lowered, strict=True)
-    ]
-    return count / timed(driver.run, jobs, progress=False)[1]
+def compile_study(name, count):
+    """Leave the compiled code in the cache, without running the study."""
+    design, grid, estimator = studies.STUDIES[name]
+    grid = Grid.of(grid)
+    method = estimator if isinstance(estimator, js.Method) else js.Method(estimator)
+    workload = {shape_of(grid.factors, grid.cells[0]): count}
+    setup = Setup(Design(design, grid.factors, 1, ()), {name: method}, workload)
+    with kernel_settings():
+        runner = setup.workshop(grid.cells[0]).runner(name)
+        runner.start(Members.of([Segment(grid.cells[0], 0, 1)]), print)

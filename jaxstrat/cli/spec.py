@@ -4,7 +4,7 @@ import inspect
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import pandas as pd
 import jaxstrat as js
 from jaxstrat.errors import DataError, ModelError, listed, require_choice
 
-_SECTIONS = ("strata", "selection", "treatment", "outcome", "model", "priors", "fit", "data")
+MODEL_SECTIONS = ("strata", "selection", "treatment", "outcome", "model", "priors")
 _PRIORS = (
     "Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "Uniform", "HalfNormal", "HalfCauchy",
     "Exponential", "Gamma", "InverseGamma", "LogNormal",
@@ -44,29 +44,43 @@ class Spec(NamedTuple):
 
 
 def read_spec(path: Path) -> Spec:
+    document = read_toml(path, (*MODEL_SECTIONS, "fit", "data"))
+    model = build_model(document)
+    return Spec(
+        model,
+        checked("fit", document.get("fit", {}), model.fit, "table"),
+        checked("data", document.get("data", {}), js.read_table, "path"),
+    )
+
+
+def read_toml(path: Path, sections: Collection[str]) -> dict[str, Any]:
     try:
         document = tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise ModelError(f"{path} is not valid TOML: {error}") from error
+    require_sections(document, sections, str(path))
+    return document
+
+
+def require_sections(document: Mapping[str, Any], sections: Collection[str], place: str) -> None:
     for name, section in document.items():
-        require_choice(f"section of {path} called", name, _SECTIONS)
+        require_choice(f"section of {place} called", name, sections)
         if not all(isinstance(one, dict) for one in _repeats(name, section)):
-            raise ModelError(f"In {path}, {name!r} must be a [{name}] section.")
+            raise ModelError(f"In {place}, {name!r} must be a [{name}] section.")
+
+
+def build_model(document: Mapping[str, Any]) -> Any:
     families = {"Gaussian": js.Gaussian, "Bernoulli": js.Bernoulli}
     given = {"outcome": _build("outcome", document.get("outcome", {}), "family", families)}
     is_selection = "selection" in document or "treatment" in document
     estimator: Any = js.Heckman if is_selection else js.PrincipalStrata
     given |= _probits(document) if is_selection else _strata(document)
-    return Spec(
-        estimator(**given, **_checked("model", document.get("model", {}), estimator, *given)),
-        _checked("fit", document.get("fit", {}), estimator.fit, "self", "table"),
-        _checked("data", document.get("data", {}), js.read_table, "path"),
-    )
+    return estimator(**given, **checked("model", document.get("model", {}), estimator, *given))
 
 
 def _repeats(name: str, section: Any) -> list[Any]:
-    """Only [[selection]] may come several times."""
-    return section if name == "selection" and isinstance(section, list) else [section]
+    """Only [[selection]] and [[grid]] may come several times."""
+    return section if name in ("selection", "grid") and isinstance(section, list) else [section]
 
 
 def _strata(document: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,10 +97,7 @@ def _probits(document: Mapping[str, Any]) -> dict[str, Any]:
     if other := {"strata", "priors"}.intersection(document):
         raise ModelError(f"A selection model takes no [{min(other)}] section.")
     selection, treatment = (
-        [
-            js.Bernoulli(**_checked(name, one, js.Bernoulli))
-            for one in _repeats(name, document[name])
-        ]
+        [js.Bernoulli(**checked(name, one, js.Bernoulli)) for one in _repeats(name, document[name])]
         if name in document
         else []
         for name in ("selection", "treatment")
@@ -115,10 +126,10 @@ def _build(section: str, settings: Mapping[str, Any], key: str, choices: Mapping
     require_choice(f"{key} in [{section}] called", settings[key], choices)
     constructor = choices[settings[key]]
     rest = {name: value for name, value in settings.items() if name != key}
-    return constructor(**_checked(section, rest, constructor))
+    return constructor(**checked(section, rest, constructor))
 
 
-def _checked(
+def checked(
     section: str, settings: Mapping[str, Any], function: Callable[..., Any], *supplied: str
 ) -> dict[str, Any]:
     """`settings`, once they are known to suit `function`, which gets `supplied` from elsewhere."""

@@ -1,0 +1,1 @@
+"""Monte Carlo studies: grids, the store, clusters and performance measures."""

@@ -1,0 +1,133 @@
+"""jaxstrat's own estimators in a study: checked, fitted and summarised on the device."""
+
+import json
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxstrat.data.checks import WHICH
+from jaxstrat.data.traced import TracedTable
+from jaxstrat.engine.compiler import Function, compile_function, compile_program
+from jaxstrat.engine.estimator import Estimator
+from jaxstrat.engine.flow import Batch, Flow, Watch, take
+from jaxstrat.engine.sizing import Footprint
+from jaxstrat.errors import ModelError
+from jaxstrat.results.columns import STATUS_TEXTS
+from jaxstrat.simulation.answers import Answers
+from jaxstrat.simulation.generation import Generator, Members
+from jaxstrat.simulation.method import Method
+from jaxstrat.simulation.runner import Run, Runner
+from jaxstrat.simulation.streams import replication_key
+
+_one_at_a_time = threading.Lock()
+
+
+class _Checks:
+    """Records the checks that `fit` would raise from."""
+
+    def __init__(self) -> None:
+        self.failed: list[Any] = [jnp.zeros(1, bool)]
+        self.causes = [""]
+
+    def __call__(self, bad: Any, message: str, names: Sequence[str] | None = None) -> None:
+        cause = "refused: " + re.split(r"\.(?: |$)", message)[0]
+        self.failed.append(jnp.any(bad)[None] if names is None else bad)
+        self.causes += [cause.replace(WHICH, x) for x in [*map(repr, names or [])] or ["some rows"]]
+
+    def first(self) -> Any:
+        return jnp.argmax(jnp.concatenate(self.failed))
+
+
+class BuiltIn(Runner):
+    def __init__(self, name: str, method: Method, generator: Generator) -> None:
+        super().__init__(name, method, generator)
+        if len(self.tables) > 1:
+            raise ModelError("This estimator reads one table.")
+        columns = generator.tables[self.tables[0]]
+        self._example = columns, np.zeros(2, np.uint32), np.uint32(0)
+        self._prepare = jax.jit(self._arrays)
+        self._preparation = Footprint.of(self._prepare, *self._example)
+        self._inputs = self._prepare.eval_shape(*self._example)[:2]
+        names = self.plan.names
+        self.estimands = method.recorded(names.estimands, names.parameters, generator.truths)
+        self.shape = self._fit_shape(self.plan.program.footprint(self._inputs))
+
+    def _arrays(self, columns: Any, words: Any, replication: Any) -> tuple[Any, Any, Any]:
+        estimator, checks = self.method.estimator, _Checks()
+        assert isinstance(estimator, Estimator)
+        sample = estimator.read(TracedTable(columns, self.generator.levels[self.tables[0]], checks))
+        self.plan = estimator.lower(sample.schema, self.method.effort)
+        data = self.plan.arrays(sample.columns, sample.weight, checks)
+        self.causes = checks.causes
+        return jax.random.key_data(replication_key(words, replication)), data, checks.first()
+
+    def _summarise(self, raw: Any, data: Any) -> Any:
+        wanted = np.array([list(self.plan.names.reported).index(x) for x in self.estimands])
+        return jnp.stack(self.plan.columns(raw, data, wanted)[:5], -1)
+
+    @cached_property
+    def compiled(self) -> tuple[Function, Any, Function]:
+        program, shape = self.plan.program, self.shape
+        facts = self.method.settings(), self.generator.levels[self.tables[0]], self.estimands
+        identity = json.dumps(facts, default=repr) if program.storable else None
+        one_by_one = self._preparation.factorises
+        prepare = compile_function(self._prepare, shape, self._example, identity, one_by_one)
+        stages = compile_program(program.stages, self._inputs, shape, program.storable)
+        arguments = stages[-1].returns, self._inputs[1]
+        return prepare, stages, compile_function(self._summarise, shape, arguments, identity)
+
+    def start(self, members: Members, watch: Watch) -> Run:
+        return _Run(self, members, watch)
+
+    def witness(self, members: Members) -> dict[str, Any]:
+        def prepared() -> Iterator[Any]:
+            for one in self.generator.on_host(members):
+                yield self._prepare(one.tables[self.tables[0]], *self._example[1:])[1]
+
+        return self.method.estimator.witness(prepared())  # type: ignore[union-attr]
+
+
+class _Run(Run):
+    def __init__(self, runner: BuiltIn, members: Members, watch: Watch) -> None:
+        self.runner, self.labels = runner, (runner._streams(members), members.replication)
+        self.prepare, stages, self.summarise = runner.compiled
+        self.flow = Flow(runner.plan.program.stages, stages, runner.shape, watch)
+        self.found = Answers(members.count, runner.estimands, STATUS_TEXTS.tolist())
+        self.turn = nullcontext() if runner.plan.program.parallel else _one_at_a_time
+
+    def push(self, batch: Batch, last: bool) -> None:
+        pieces = list(self.runner._pieces(batch))
+        with self.turn:
+            for number, piece in enumerate(pieces, 1):
+                self._store(self.flow.push(self._accepted(piece), last and number == len(pieces)))
+            if last and not pieces:
+                self._store(self.flow.push([], True))
+
+    def _accepted(self, piece: Batch) -> list[Batch]:
+        """A refused member's NaNs would keep the others waiting, so it makes way."""
+        shape = self.runner.shape
+        key, data, check = self.prepare(*piece.data, *shape.pick(self.labels, piece.numbers))
+        batch, check = Batch(piece.numbers, key, data), np.atleast_1d(check)
+        if not check.any():
+            return [batch]
+        for code in np.unique(check[check > 0]):
+            self.found.fail(batch.numbers[batch.live & (check == code)], self.runner.causes[code])
+        kept = np.flatnonzero(batch.live & (check == 0))
+        return [take([batch], kept, shape)] if len(kept) else []
+
+    def _store(self, batches: list[Batch]) -> None:
+        for batch in batches:
+            summary = np.asarray(self.summarise(batch.carry, batch.data))
+            summary = summary.reshape(-1, *summary.shape[-2:])[batch.live]
+            self.found.values[batch.numbers[batch.live]] = summary[..., :-1]
+            self.found.codes[batch.numbers[batch.live]] = summary[..., -1]
+
+    def answers(self, expected: Sequence[str]) -> Answers:
+        return self.found

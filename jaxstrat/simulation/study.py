@@ -1,0 +1,218 @@
+"""The result of `simulate`: a view of a folder."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+import pyarrow as pa
+
+from jaxstrat.engine.compiler import kernel_settings
+from jaxstrat.errors import ModelError, as_texts, listed, require_choice, require_whole
+from jaxstrat.simulation import changes, store
+from jaxstrat.simulation.chunk import Setup
+from jaxstrat.simulation.generation import Design, Members, Segment
+from jaxstrat.simulation.grid import Cell, Grid
+from jaxstrat.simulation.manifest import Manifest, Planned
+from jaxstrat.simulation.performance import measure
+from jaxstrat.simulation.rows import UNNAMED
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ROWS_AT_ONCE = 2_000_000
+_SHOWN = ["attempted", "usable", "truth", "mean", "bias", "bias_mcse", "empirical_se", "coverage"]
+Names = str | Sequence[str] | None
+Where = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """The cells, estimators and replications that were asked for, as far as they are stored.
+
+    `where` picks cells as {factor: values}; `estimators` and `estimands` pick by name.
+    """
+
+    folder: Path
+    grid: Grid
+    _planned: Planned
+    seed: int
+    common: tuple[str, ...]
+    cut_short: bool = False  # whether the time limit ended the run that returned this
+    _design: Callable[..., Any] | None = None
+    _scratch: Any = None  # a temporary folder, which lives as long as this does
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        found = Manifest.read(folder)
+        return cls(folder, found.grid, found.planned, found.seed, tuple(found.common))
+
+    @cached_property
+    def _store(self) -> store.Store:
+        return store.Store(self.folder)
+
+    @property
+    def complete(self) -> bool:
+        counts = self.counts()
+        return bool((counts["attempted"] == counts["planned"]).all())
+
+    def counts(self) -> pd.DataFrame:
+        """For each cell and estimator, the replications `planned` and `attempted`."""
+        rows = [
+            (*cell, name, own[cell], self._store.count(name, Segment(cell, 0, own[cell])))
+            for cell in self.grid.cells
+            for name, own in self._planned.items()
+            if cell in own
+        ]
+        return pd.DataFrame(rows, columns=[*self.grid.factors, "estimator", "planned", "attempted"])
+
+    def estimates(
+        self, *, where: Where = None, estimators: Names = None, estimands: Names = None
+    ) -> pd.DataFrame:
+        """A row for each cell, estimator, replication and estimand, in that order."""
+        rows = self._read(self.grid.select(where), self._estimators(estimators))
+        return _only(rows, estimands)
+
+    def performance(
+        self,
+        *,
+        where: Where = None,
+        estimators: Names = None,
+        estimands: Names = None,
+        reference: str | tuple[str, str] | None = None,
+        null: float = 0.0,
+    ) -> pd.DataFrame:
+        """The measures of Morris, White and Crowther (2019), with their Monte Carlo errors.
+
+        Power is against `null`. Precision is relative to `reference`: an estimator, or an
+        estimator and one of its estimands.
+        """
+        names, factors = self._estimators(estimators), list(self.grid.factors)
+        base = as_texts("reference", reference)
+        read = self._estimators([*names, *base[:1]])
+        table = pd.concat(
+            measure(self._read(cells, read), factors, reference=reference, null=null)
+            for cells in self._groups(self.grid.select(where))
+        )
+        _only(table[table["estimator"].isin(base[:1])], base[1:] or None)
+        # Cells that nothing has reached keep a row, so that a lost shard shows.
+        counts = self.counts().rename(columns={"attempted": "stored"})
+        chosen = set(self.grid.select(where))
+        keys = [*factors, "estimator"]
+        counts = counts[
+            [x[:-1] in chosen and x[-1] in names for x in counts[keys].itertuples(False)]
+        ]
+        table = counts.merge(table.astype(counts.dtypes[keys]), "left", keys)
+        tallies = ["attempted", "usable", "intervals"]
+        table[tallies] = table[tallies].fillna(0).astype(int)
+        table.insert(len(factors) + 1, "estimand", table.pop("estimand"))
+        return _only(table.drop(columns="stored"), estimands)
+
+    def plot(self, kind: str = "lollipop", measure: str = "bias", **choices: Any) -> "Figure":
+        """A "lollipop" or "nested-loop" plot of a measure, or a "zip" plot or "histogram".
+
+        It shows the estimands that have a truth, unless `estimands` names others. The other
+        arguments are those of `performance`, or for the last two kinds those of `estimates`.
+        """
+        from jaxstrat.simulation import plots
+
+        of_table = {"lollipop": plots.lollipop, "nested-loop": plots.nested_loop}
+        of_rows = {"zip": plots.zip_plot, "histogram": plots.histogram}
+        require_choice("plot called", kind, [*of_table, *of_rows])
+        frame = (self.performance if kind in of_table else self.estimates)(**choices)
+        frame = frame if choices.get("estimands") else _with_truth(frame)
+        if kind in of_table:
+            return of_table[kind](frame, list(self.grid.factors), measure)
+        return of_rows[kind](frame, list(self.grid.factors))
+
+    def data(
+        self, replication: int, where: Where = None, design: Callable[..., Any] | None = None
+    ) -> Any:
+        """Draw one replication's table, or tables, again. A loaded study needs its `design`."""
+        if (design := design or self._design) is None:
+            raise ModelError("A folder holds no code. Pass the design, as data(..., design=...).")
+        if len(cells := self.grid.select(where)) != 1:
+            raise ModelError(
+                f"`where` must pick one cell by {listed(self.grid.factors)}, not {len(cells):,}."
+            )
+        number = require_whole("replication", replication, 0, 2**32 - 2)
+        setup = Setup(Design(design, self.grid.factors, self.seed, self.common), {}, {})
+        changes.require_same_design(setup, Manifest.read(self.folder).witnesses, cells[0])
+        generator = setup.workshop(cells[0]).generator
+        with kernel_settings():
+            (drawn,) = generator.on_host(Members.of([Segment(cells[0], number, number + 1)]))
+        frames = {name: generator.frame(name, columns) for name, columns in drawn.tables.items()}
+        return frames.get(UNNAMED, frames)
+
+    def _estimators(self, names: Names) -> list[str]:
+        chosen = as_texts("estimators", names)
+        for name in chosen:
+            require_choice("estimator called", name, self._planned)
+        return [name for name in self._planned if name in chosen or not chosen]
+
+    def _groups(self, cells: list[Cell]) -> Iterator[list[Cell]]:
+        """A few cells at a time, so that memory does not grow with the grid."""
+        sizes: dict[Cell, int] = dict.fromkeys(cells, 0)
+        for file in self._store.files:
+            for cell, start, stop in file.segments:
+                if cell in sizes:
+                    sizes[cell] += file.width * (stop - start)
+        group, rows = list[Cell](), 0
+        for cell, size in sizes.items():
+            if group and rows + size > _ROWS_AT_ONCE:
+                yield group
+                group, rows = [], 0
+            group.append(cell)
+            rows += size
+        yield group
+
+    def _read(self, cells: list[Cell], estimators: list[str]) -> pd.DataFrame:
+        rank, pieces = {cell: number for number, cell in enumerate(cells)}, []
+        for file in (file for file in self._store.files if file.estimator in estimators):
+            if not any(segment.cell in rank for segment in file.segments):
+                continue
+            table, first = file.read(), 0
+            for cell, start, stop in file.segments:
+                count = min(stop, self._planned[file.estimator].get(cell, 0)) - start
+                if cell in rank and count > 0:
+                    place = rank[cell], estimators.index(file.estimator), start
+                    pieces.append((place, table.slice(first, count * file.width)))
+                first += (stop - start) * file.width
+        tables = [table for _, table in sorted(pieces, key=lambda piece: piece[0])]
+        return pa.concat_tables(
+            tables or [store.schema(self.grid.factors).empty_table()]
+        ).to_pandas()
+
+    def __repr__(self) -> str:
+        counts, table = self.counts(), _with_truth(self.performance())
+        done, planned = counts["attempted"].sum(), counts["planned"].sum()
+        lines = [f"UNFINISHED: {done:,} of {planned:,} fits are stored."] * bool(done < planned)
+        lines.append(
+            f"Monte Carlo study of {len(self.grid.cells):,} cell{'s' * (len(self.grid.cells) > 1)}"
+            f" with {counts['planned'].max():,} replications, seed {self.seed}\n"
+        )
+        names = [*self.grid.factors, "estimator", "estimand"]
+        shown = table[[*names, *_SHOWN]].astype(dict.fromkeys(self.grid.factors, str))
+        text = shown.to_string(index=False, float_format="{:.4g}".format, na_rep="-", max_rows=200)
+        return "\n".join([*lines, text])
+
+
+def _with_truth(frame: pd.DataFrame) -> pd.DataFrame:
+    """The estimands that have a truth somewhere, and all those of an estimator that has none."""
+    known = frame["truth"].notna()
+    estimand, estimator = (
+        known.groupby([frame[key] for key in keys], observed=True, dropna=False).transform("any")
+        for keys in (["estimator", "estimand"], ["estimator"])
+    )
+    return frame[estimand | ~estimator | frame["estimand"].isna()]
+
+
+def _only(frame: pd.DataFrame, estimands: Names) -> pd.DataFrame:
+    if not (chosen := as_texts("estimands", estimands)) or frame.empty:
+        return frame
+    for name in chosen:
+        require_choice("estimand called", name, frame["estimand"].dropna().unique().tolist())
+    kept = frame["estimand"].isin(chosen) | frame["estimand"].isna()
+    return frame[kept].reset_index(drop=True)

@@ -1,0 +1,1 @@
+"""Published Monte Carlo studies: their designs, estimators and tables."""
