@@ -1,6 +1,7 @@
 """The Monte Carlo studies that are timed. All their data are synthetic."""
 
 import time
+from dataclasses import replace
 from typing import NamedTuple
 from unittest import mock
 
@@ -37,13 +38,16 @@ def sample_mean(data):
     return {"mean": (y.mean(), y.std(ddof=1) / np.sqrt(len(y)))}
 
 
-def _of_paper(estimator, table):
-    return mealli_pacini.design, {"table": table}, mealli_pacini.estimators()[estimator]
+def _of_paper(name, table, **changes):
+    method = mealli_pacini.estimators()[name]
+    method = replace(method, estimator=replace(method.estimator, **changes))
+    return mealli_pacini.design, {"table": table}, method
 
 
 STUDIES = {
     "mean": (normal_sample, {"n": 100}, sample_mean),
     "heckman-ml": _of_paper("selection", "2b"),
+    "heckman-one-start": _of_paper("selection", "2b", search=False),
     "strata-ml": _of_paper("strata", "2b"),
     "four-strata-ml": _of_paper("four strata", "6"),
     "strata-auto": (trial, {"n": TRIAL.rows}, TRIAL.model()),
@@ -57,7 +61,7 @@ class Timed(NamedTuple):
 
 
 def run(name, replications, seed=1, **changes):
-    """Times drawing, fitting and storing. A second call of the same size compiles nothing in that."""
+    """Time drawing, fitting and storing. A second call of the same size has the code ready."""
     design, grid, estimator = STUDIES[name]
     clocks, work_off = [], schedule.work_off
 

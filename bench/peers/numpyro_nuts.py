@@ -1,6 +1,8 @@
 """NumPyro's NUTS in float32, on a vectorised likelihood with the strata summed out."""
 
+import copy
 import time
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +12,13 @@ from jax.scipy.special import erfc
 from numpyro import distributions
 from numpyro.infer import MCMC, NUTS, init_to_value
 
+from bench.peers.problem import Group
+
 NAME = "NumPyro"
+_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 
 
 def absent():
@@ -69,28 +77,50 @@ def build_model(problem):
 
 def kernel(problem, dense=False):
     first = problem.model.first_scale
-    start = {"coefficients": problem.start[:first], "variances": np.exp(2 * problem.start[first:])}
+    start = {"coefficients": problem.start[:first], "variances": jnp.exp(2 * problem.start[first:])}
     return NUTS(build_model(problem), dense_mass=dense, init_strategy=init_to_value(values=start))
+
+
+def _run(problem, dense, warmup, draws, chains, key):
+    lengths = {"num_warmup": warmup, "num_samples": draws, "num_chains": chains}
+    mcmc = MCMC(kernel(problem, dense), **lengths, chain_method="vectorized", progress_bar=False)
+    mcmc.run(key)
+    return mcmc.get_samples()
 
 
 def compile_run(problem, dense, warmup, draws, chains=1):
     """The whole run as one compiled call, so that no compilation counts. Chains are vectorised."""
-
-    def run(key):
-        lengths = {"num_warmup": warmup, "num_samples": draws, "num_chains": chains}
-        mcmc = MCMC(
-            kernel(problem, dense), **lengths, chain_method="vectorized", progress_bar=False
-        )
-        mcmc.run(key)
-        return mcmc.get_samples()
-
-    options = {
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    }
-    key = jax.random.key(problem.case.seed)
-    compiled = jax.jit(run).lower(key).compile(options)
+    key, run = (
+        jax.random.key(problem.case.seed),
+        partial(_run, problem, dense, warmup, draws, chains),
+    )
+    compiled = jax.jit(run).lower(key).compile(_OPTIONS)
     return lambda: jax.device_get(compiled(key))
+
+
+def compile_loop(problems, dense, warmup, draws):
+    """A call for each problem. All use one compiled program, with groups padded to one size."""
+    template = problems[0]
+    sizes = np.max([[len(group.y) for group in one.groups] for one in problems], 0)
+
+    def arrays(problem):
+        groups = [
+            [np.pad(x, [(0, size - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in group[1:]]
+            for group, size in zip(problem.groups, sizes, strict=True)
+        ]
+        return groups, problem.everyone, problem.start, problem.prior.residual_variance
+
+    def run(key, values):
+        problem = copy.copy(template)
+        groups, problem.everyone, problem.start, variance = values
+        pairs = zip(template.groups, groups, strict=True)
+        problem.groups = [Group(group.components, *own) for group, own in pairs]
+        problem.prior = template.prior._replace(residual_variance=variance)
+        return _run(problem, dense, warmup, draws, 1, key)
+
+    inputs = [jax.device_put((jax.random.key(k), arrays(one))) for k, one in enumerate(problems)]
+    compiled = jax.jit(run).lower(*inputs[0]).compile(_OPTIONS)
+    return [lambda own=own: jax.device_get(compiled(*own)) for own in inputs]
 
 
 def named(problem, values, chains=1):

@@ -23,31 +23,31 @@ class Group(NamedTuple):
     covariates: np.ndarray  # (row, term), without the intercept
 
 
+def lay_out(settings, table):
+    """The plan and its data, the rows of each observed group, and all the rows."""
+    sample = settings.read(Table(table))
+    plan = settings.lower(replace(sample.schema, heavy=True), Effort())
+    data = checked_arrays(plan, sample)
+    rows = jax.tree.map(
+        lambda x: np.concatenate(x, -1)[..., : len(sample.weight)], data.blocks.rows
+    )
+    group = plan.slots.groups_of(sample.columns, sample.weight, lambda *_: None)
+
+    def subset(chosen, strata=(), cells=()):
+        components = [(int(s), int(c)) for s, c in zip(strata, cells, strict=True) if s >= 0]
+        terms = rows.membership_terms.T[chosen], rows.outcome_terms[1:].T[chosen]
+        return Group(components, rows.weight[chosen], rows.response[chosen], *terms)
+
+    slots = zip(plan.slots.stratum.T, plan.slots.cell.T, strict=True)
+    groups = [subset(group == k, *allowed) for k, allowed in enumerate(slots)]
+    return plan, data, groups, subset(slice(None))
+
+
 class Problem:
-    def __init__(self, case, fit):
-        """`fit` supplies only the starting point."""
-        settings = case.model()
-        sample = settings.read(Table(case.table()))
-        plan = settings.lower(replace(sample.schema, heavy=True), Effort())
-        data = checked_arrays(plan, sample)
-        rows = jax.tree.map(
-            lambda x: np.concatenate(x, -1)[..., : len(sample.weight)], data.blocks.rows
-        )
-        group = plan.slots.groups_of(sample.columns, sample.weight, lambda *_: None)
-
-        def subset(chosen, components):
-            terms = rows.membership_terms.T[chosen], rows.outcome_terms[1:].T[chosen]
-            return Group(components, rows.weight[chosen], rows.response[chosen], *terms)
-
-        self.groups = [
-            subset(
-                group == k, [(int(s), int(c)) for s, c in zip(strata, cells, strict=True) if s >= 0]
-            )
-            for k, (strata, cells) in enumerate(
-                zip(plan.slots.stratum.T, plan.slots.cell.T, strict=True)
-            )
-        ]
-        self.everyone = subset(slice(None), [])
+    def __init__(self, case, fit, table=None):
+        """`fit` supplies only the starting point. The table is the case's own by default."""
+        table = case.table() if table is None else table
+        plan, data, self.groups, self.everyone = lay_out(case.model(), table)
         self.case, self.model, self.prior, self.units = (
             case,
             plan.layout.model,

@@ -1,7 +1,7 @@
 """The result of `simulate`: a view of a folder."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -13,8 +13,8 @@ from jaxstrat.engine.compiler import kernel_settings
 from jaxstrat.errors import ModelError, as_texts, listed, require_choice, require_whole
 from jaxstrat.simulation import changes, store
 from jaxstrat.simulation.chunk import Setup
-from jaxstrat.simulation.generation import Design, Members, Segment
-from jaxstrat.simulation.grid import Cell, Grid
+from jaxstrat.simulation.generation import Design, Generator, Members, Segment
+from jaxstrat.simulation.grid import Cell, Grid, shape_of
 from jaxstrat.simulation.manifest import Manifest, Planned
 from jaxstrat.simulation.performance import measure
 from jaxstrat.simulation.rows import UNNAMED
@@ -43,6 +43,7 @@ class Study:
     cut_short: bool = False  # whether the time limit ended the run that returned this
     _design: Callable[..., Any] | None = None
     _scratch: Any = None  # a temporary folder, which lives as long as this does
+    _generators: dict[Any, Generator] = field(default_factory=dict)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -138,13 +139,19 @@ class Study:
                 f"`where` must pick one cell by {listed(self.grid.factors)}, not {len(cells):,}."
             )
         number = require_whole("replication", replication, 0, 2**32 - 2)
-        setup = Setup(Design(design, self.grid.factors, self.seed, self.common), {}, {})
-        changes.require_same_design(setup, Manifest.read(self.folder).witnesses, cells[0])
-        generator = setup.workshop(cells[0]).generator
+        generator = self._generator(design, cells[0])
         with kernel_settings():
             (drawn,) = generator.on_host(Members.of([Segment(cells[0], number, number + 1)]))
         frames = {name: generator.frame(name, columns) for name, columns in drawn.tables.items()}
         return frames.get(UNNAMED, frames)
+
+    def _generator(self, design: Callable[..., Any], cell: Cell) -> Generator:
+        key = design, shape_of(self.grid.factors, cell)
+        if key not in self._generators:
+            setup = Setup(Design(design, self.grid.factors, self.seed, self.common), {}, {})
+            changes.require_same_design(setup, Manifest.read(self.folder).witnesses, cell)
+            self._generators[key] = setup.workshop(cell).generator
+        return self._generators[key]
 
     def _estimators(self, names: Names) -> list[str]:
         chosen = as_texts("estimators", names)
