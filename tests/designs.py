@@ -32,7 +32,8 @@ def selected(key, n, rho=-0.5):
     y = 1 + x + t + 0.3 * group + rho * u + jnp.sqrt(1 - rho**2) * v
     columns = {"x": x, "z": z, "t": t, "q": q, "y": jnp.where(q, y, jnp.nan), "group": group}
     columns["site"] = 1000 + 7 * (jnp.arange(n) % 40)
-    return js.Rows(columns, levels={"group": ["low", "middle", "high"]}), {"outcome[t]": 1.0}
+    levels = {"group": ["low", "middle", "high"]}
+    return js.Rows(columns, present=jnp.arange(n) >= 3, levels=levels), {"outcome[t]": 1.0}
 
 
 def noncompliant(key, n):

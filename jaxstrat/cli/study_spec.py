@@ -3,6 +3,7 @@
 import dataclasses
 import pkgutil
 import runpy
+import sys
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -47,6 +48,8 @@ def _method(section: Any, find: Callable[[Any], Any]) -> js.Method:
 
 def _finder(folder: Path) -> Callable[[Any], Any]:
     """Look "file.py:name" up beside the specification, and "module:name" among the packages."""
+
+    sys.path.append(str(folder.resolve()))  # so that a file can import its neighbours
 
     # What a file defines in this way is sent to a cluster's workers whole, so they need no copy.
     @cache

@@ -54,6 +54,20 @@ class NumPyroModel(Estimator):
         named = inspect.signature(self.model).parameters.values()
         return [p for p in named if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
 
+    @property
+    def arguments(self) -> list[str]:
+        return [parameter.name for parameter in self._arguments]
+
+    def given(self, constants: Mapping[str, Any]) -> "NumPyroModel":
+        def model(**columns: Any) -> Any:
+            # Absent rows are 0, so the largest entry is the constant.
+            traced = {k: x[jax.numpy.argmax(abs(x))] for k, x in columns.items() if k in constants}
+            return self.model(**{**columns, **constants, **traced})
+
+        left = [p for p in self._arguments if constants.get(p.name) is None]
+        model.__signature__ = inspect.Signature(left)  # type: ignore[attr-defined]
+        return replace(self, model=model)
+
     def call(self, columns: Mapping[str, Any]) -> Any:
         arguments = {p.name: columns[p.name] for p in self._arguments if p.name in columns}
         arguments |= {p.name: columns for p in self._arguments if p.name in _WHOLE_TABLE}

@@ -1,6 +1,6 @@
 """Columns of a user's table, read as numbers or refused with the reason."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -137,13 +137,7 @@ class Table:
                 f"Column {name!r} has levels that differ only in case or spaces: "
                 f"{listed(found[spellings.duplicated(keep=False)].tolist())}. Spell each one way."
             )
-        if reference is not None:
-            if reference not in levels:
-                raise DataError(unknown(f"level in column {name!r} called", reference, levels))
-            first = levels.index(reference)
-            codes = np.where(codes == first, 0, codes + (codes < first))
-            levels.insert(0, levels.pop(first))
-        return _spread(codes.astype(float), where), tuple(str(level) for level in levels)
+        return with_reference(name, _spread(codes.astype(float), where), levels, reference)
 
     def groups(self, name: str) -> np.ndarray:
         """A number from 0 for each distinct value, however many there are."""
@@ -177,6 +171,20 @@ class Table:
                 "`truncation` or `defined_if`, and Heckman as the response of `selection`."
             )
         return values
+
+
+def with_reference(
+    name: str, codes: Any, levels: Sequence[Any], reference: Hashable
+) -> tuple[Any, tuple[str, ...]]:
+    """Codes and their levels as text, with the `reference` moved to the front."""
+    levels = list(levels)
+    if reference is not None:
+        if reference not in levels:
+            raise DataError(unknown(f"level in column {name!r} called", reference, levels))
+        first = levels.index(reference)
+        codes = (codes != first) * (codes + (codes < first))
+        levels.insert(0, levels.pop(first))
+    return codes, tuple(map(str, levels))
 
 
 def _as_pandas(frame: Any) -> pd.DataFrame:

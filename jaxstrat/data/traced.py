@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import pandas as pd
 
 from jaxstrat.data.checks import WHICH, Refuse
-from jaxstrat.data.table import PRESENT, Binary, Table, name_of
+from jaxstrat.data.table import PRESENT, Binary, Table, name_of, with_reference
 from jaxstrat.errors import DataError, listed, unknown
 
 
@@ -64,17 +64,11 @@ class TracedTable(Table):
         codes = self._values(name, where)
         if name not in self._levels:
             raise _undeclared(name)
-        levels = list(self._levels[name])
-        if reference is not None:
-            if reference not in levels:
-                raise DataError(unknown(f"level in column {name!r} called", reference, levels))
-            first = levels.index(reference)
-            codes = jnp.where(codes == first, 0, codes + (codes < first))
-            levels.insert(0, levels.pop(first))
-        return codes, tuple(map(str, levels))
+        return with_reference(name, codes, self._levels[name], reference)
 
     def groups(self, name: str) -> Any:
         values = self._values(name)
+        values = jnp.where(self._present, values, values[jnp.argmax(self._present)])
         return jnp.unique(values, return_inverse=True, size=len(values))[1]
 
     def _needed(self, where: Any) -> Any:

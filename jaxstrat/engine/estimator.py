@@ -1,7 +1,7 @@
 """What every estimator is, and the `fit` and `fit_many` that all of them share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -89,6 +89,15 @@ class Estimator(ABC):
     @abstractmethod
     def lower(self, schema: Schema, effort: Effort) -> Plan:
         """Fix everything that does not depend on the values in the table."""
+
+    @property
+    def arguments(self) -> Sequence[str]:
+        """The names by which a user's code inside it asks for columns or a study's factors."""
+        return ()
+
+    def given(self, constants: Mapping[str, Any]) -> "Estimator":
+        """With these `arguments` fixed. One that is None comes as a constant column."""
+        return self
 
     def witness(self, prepared: Iterable[Any]) -> dict[str, list[float]]:
         """For each of some plans' arrays, numbers that would show a change in a user's code."""

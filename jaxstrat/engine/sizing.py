@@ -19,6 +19,7 @@ _COPIES = 16  # of its largest array that a member may keep alive
 _FACTORISATIONS = frozenset(
     ["cholesky", "triangular_solve", "lu", "eig", "eigh", "svd", "qr", "geqrf", "geqp3"]
 )
+_DRAWS = frozenset(["random_bits", "random_gamma", "threefry2x32"])
 
 
 class Footprint(NamedTuple):
@@ -28,6 +29,7 @@ class Footprint(NamedTuple):
     nbytes: int  # of its largest array
     iterated: bool = False
     factorises: bool = False
+    draws: bool = False  # random numbers
 
     @classmethod
     def of(cls, function: Callable[..., Any], *arguments: Any) -> "Footprint":
@@ -39,6 +41,7 @@ class Footprint(NamedTuple):
             max((array.size for array in arrays), default=1),
             max((array.size * array.dtype.itemsize for array in arrays), default=1),
             factorises=any(step.primitive.name in _FACTORISATIONS for step in equations),
+            draws=any(step.primitive.name in _DRAWS for step in equations),
         )
 
     def members(self, device: Any, most: float) -> int:

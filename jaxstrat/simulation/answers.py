@@ -10,7 +10,7 @@ from jaxstrat.errors import ModelError
 from jaxstrat.results.columns import Z
 
 PARTS = ("estimate", "se", "lower", "upper")
-OK, NOT_FINITE = "ok", "not finite"
+OK, ERROR, NOT_RETURNED = "ok", "error: ", "not returned"
 # An estimate on a boundary stands. Leaving it out would drop just the hard samples.
 USABLE = (OK, "boundary", "rho out of range", "higher at the boundary")
 

@@ -51,7 +51,13 @@ class BuiltIn(Runner):
         if len(self.tables) > 1:
             raise ModelError("This estimator reads one table.")
         columns = generator.tables[self.tables[0]]
-        self._example = columns, np.zeros(2, np.uint32), np.uint32(0)
+        floats = np.zeros(generator.cell_shape.count(None))
+        self._example = columns, np.zeros(2, np.uint32), np.uint32(0), floats
+        factors = generator.design.factors
+        self._factors = [name for name in method.takes(factors) if name not in columns]
+        known = dict(zip(factors, generator.cell_shape, strict=True))
+        assert isinstance(method.estimator, Estimator)
+        self.estimator = method.estimator.given({name: known[name] for name in self._factors})
         self._prepare = jax.jit(self._arrays)
         self._preparation = Footprint.of(self._prepare, *self._example)
         self._inputs = self._prepare.eval_shape(*self._example)[:2]
@@ -59,9 +65,11 @@ class BuiltIn(Runner):
         self.estimands = method.recorded(names.estimands, names.parameters, generator.truths)
         self.shape = self._fit_shape(self.plan.program.footprint(self._inputs))
 
-    def _arrays(self, columns: Any, words: Any, replication: Any) -> tuple[Any, Any, Any]:
-        estimator, checks = self.method.estimator, _Checks()
-        assert isinstance(estimator, Estimator)
+    def _arrays(self, columns: Any, words: Any, replication: Any, floats: Any) -> Any:
+        estimator, checks, rows = self.estimator, _Checks(), len(next(iter(columns.values())))
+        values = self.generator.design.arguments(self.generator.cell_shape, floats)
+        traced = [name for name in self._factors if isinstance(values[name], jax.Array)]
+        columns = columns | {name: jnp.full(rows, values[name]) for name in traced}
         sample = estimator.read(TracedTable(columns, self.generator.levels[self.tables[0]], checks))
         self.plan = estimator.lower(sample.schema, self.method.effort)
         data = self.plan.arrays(sample.columns, sample.weight, checks)
@@ -88,22 +96,22 @@ class BuiltIn(Runner):
 
     def witness(self, members: Members) -> dict[str, Any]:
         def prepared() -> Iterator[Any]:
-            for one in self.generator.on_host(members):
-                yield self._prepare(one.tables[self.tables[0]], *self._example[1:])[1]
+            for one, floats in zip(self.generator.on_host(members), members.floats, strict=True):
+                yield self._prepare(one.tables[self.tables[0]], *self._example[1:3], floats)[1]
 
-        return self.method.estimator.witness(prepared())  # type: ignore[union-attr]
+        return self.estimator.witness(prepared())
 
 
 class _Run(Run):
     def __init__(self, runner: BuiltIn, members: Members, watch: Watch) -> None:
-        self.runner, self.labels = runner, (runner._streams(members), members.replication)
+        self.runner, self.labels = runner, runner.labels(members)
         self.prepare, stages, self.summarise = runner.compiled
         self.flow = Flow(runner.plan.program.stages, stages, runner.shape, watch)
         self.found = Answers(members.count, runner.estimands, STATUS_TEXTS.tolist())
         self.turn = nullcontext() if runner.plan.program.parallel else _one_at_a_time
 
     def push(self, batch: Batch, last: bool) -> None:
-        pieces = list(self.runner._pieces(batch))
+        pieces = list(self.runner.pieces(batch))
         with self.turn:
             for number, piece in enumerate(pieces, 1):
                 self._store(self.flow.push(self._accepted(piece), last and number == len(pieces)))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ import pyarrow as pa
 from jaxstrat.engine.compiler import kernel_settings
 from jaxstrat.engine.flow import PADDING, Batch
 from jaxstrat.errors import DataError, ModelError
-from jaxstrat.simulation import store
+from jaxstrat.simulation import records
 from jaxstrat.simulation.answers import Answers
 from jaxstrat.simulation.built_in import BuiltIn
 from jaxstrat.simulation.functions import JaxFunction, PythonFunction
@@ -50,6 +50,14 @@ class Setup:
             if len(_workshops) > _SHAPES_KEPT:
                 _workshops.popitem(last=False)
             return _workshops[key]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with _lock:
+            for key in [key for key in _workshops if key[0] == self.token]:
+                del _workshops[key]
 
 
 class Chunk(NamedTuple):
@@ -85,7 +93,8 @@ class Workshop:
             return self._runners[name]
 
     def batch(self, methods: Sequence[str]) -> int:
-        return max(self.runner(name).shape.members for name in methods)
+        """The costliest method has the smallest batches, and sets the least size of a chunk."""
+        return min(self.runner(name).shape.members for name in methods)
 
     @contextmanager
     def _blaming(self, name: str) -> Iterator[None]:
@@ -150,7 +159,7 @@ def run_chunk(setup: Setup, chunk: Chunk, stop: threading.Event | None = None) -
                 raise
     named = dict(zip(workshop.generator.truths, truths.T, strict=True))
     tables = [
-        store.tabulate(setup.design.factors, chunk.segments, name, setup.methods[name], one, named)
+        records.tabulate(setup.design.factors, members, name, setup.methods[name], one, named)
         for name, one in zip(chunk.methods, found, strict=True)
     ]
     return Finished(tables, time.perf_counter() - began, workshop.batch(chunk.methods))

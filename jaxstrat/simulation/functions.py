@@ -13,11 +13,12 @@ from jaxstrat.data.table import PRESENT
 from jaxstrat.engine.compiler import Function, Shape, compile_function
 from jaxstrat.engine.flow import Batch, Watch
 from jaxstrat.engine.sizing import Footprint
-from jaxstrat.errors import ModelError
-from jaxstrat.simulation.answers import OK, Answers, interpret
+from jaxstrat.errors import DataError, ModelError, unknown
+from jaxstrat.simulation.answers import ERROR, NOT_RETURNED, OK, Answers, interpret
 from jaxstrat.simulation.calls import tracing
 from jaxstrat.simulation.generation import Generator, Members
 from jaxstrat.simulation.method import Method
+from jaxstrat.simulation.rows import widened
 from jaxstrat.simulation.runner import Run, Runner
 from jaxstrat.simulation.streams import replication_key
 
@@ -25,15 +26,22 @@ _one_at_a_time = threading.Lock()  # outside code, such as a bridge to R, is rar
 
 
 class _Columns(Mapping[str, Any]):
-    """A table in float64, which notices whether its mask is read."""
+    """A table in 64 bits, which notices whether its mask is read."""
 
     def __init__(self, columns: Mapping[str, Any]) -> None:
         self.columns, self.ignores_mask = columns, PRESENT in columns
 
     def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise DataError(unknown("column", name, self.columns))
         self.ignores_mask &= name != PRESENT
-        values = self.columns[name]
-        return values.astype(float) if values.dtype.kind == "f" else values
+        return widened(self.columns[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.columns)
@@ -79,11 +87,11 @@ class JaxFunction(Runner):
 class _JaxRun(Run):
     def __init__(self, runner: JaxFunction, members: Members) -> None:
         self.runner, self.estimate = runner, runner.compiled
-        self.labels = runner._streams(members), members.replication, members.floats
+        self.labels = runner.labels(members)
         self.found = Answers(members.count, runner.estimands)
 
     def push(self, batch: Batch, last: bool) -> None:
-        for piece in self.runner._pieces(batch):
+        for piece in self.runner.pieces(batch):
             labels = self.runner.shape.pick(self.labels, piece.numbers)
             values = np.asarray(self.estimate(piece.data, *labels))
             values = values.reshape(-1, *values.shape[-2:])
@@ -105,7 +113,7 @@ class PythonFunction(Runner):
 class _PythonRun(Run):
     def __init__(self, runner: PythonFunction, members: Members, watch: Watch) -> None:
         self.runner, self.members, self.watch = runner, members, watch
-        self.words = runner._streams(members)
+        self.words = runner.labels(members)[0]
         self.takes = runner.method.takes(runner.generator.design.factors)
         self.results: dict[int, dict[str, tuple[list[Any], str]]] = {}
         self.errors: dict[int, str] = {}
@@ -129,23 +137,20 @@ class _PythonRun(Run):
         try:
             with _one_at_a_time:
                 returned = function(*frames, **{name: offered[name] for name in self.takes})
-        except MemoryError:
+            parts = {} if returned is None else interpret(returned, np)
+        except (MemoryError, ImportError):  # faults of the machine, which are no results
             raise
         except Exception as error:
             reason = "".join(str(error).splitlines()[:1])[:200]
-            self.errors[number] = f"error: {type(error).__name__}: {reason}"
+            self.errors[number] = f"{ERROR}{type(error).__name__}: {reason}"
             return
         statuses = returned["status"] if "status" in getattr(returned, "columns", ()) else {}
-        parts = interpret(returned, np)
         self.results[number] = {k: (x, str(statuses.get(k, OK))) for k, x in parts.items()}
 
     def answers(self, expected: Sequence[str]) -> Answers:
-        method = self.runner.method
         names = list(dict.fromkeys(name for result in self.results.values() for name in result))
-        if names and not method.record:
-            names = method.recorded(names, (), self.runner.generator.truths)
-        found = Answers(self.members.count, method.record or names or expected)
-        found.fail(slice(None), "not returned")
+        found = Answers(self.members.count, self.runner.method.record or names or expected)
+        found.fail(slice(None), NOT_RETURNED)
         for number, result in self.results.items():
             for place, name in enumerate(found.estimands):
                 if name in result:

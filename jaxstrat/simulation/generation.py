@@ -1,6 +1,6 @@
 """A design compiled for one shape of cell."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -28,6 +28,10 @@ class Segment(NamedTuple):
     cell: Cell
     start: int
     stop: int
+
+
+def size_of(segments: Iterable[Segment]) -> int:
+    return sum(stop - start for _, start, stop in segments)
 
 
 class Design(NamedTuple):
@@ -130,12 +134,11 @@ class Generator:
         """As many members as its shape holds, padded with copies of the last."""
         return self.compiled(*self.shape.pick(inputs, first + np.arange(self.shape.members)))
 
-    def on_host(self, members: Members) -> list[Generated]:
+    def on_host(self, members: Members) -> Iterator[Generated]:
         """Each member by itself."""
-        inputs, size, found = members.inputs(self.design), self.shape.members, []
+        inputs, size = members.inputs(self.design), self.shape.members
         for first in range(0, members.count, size):
-            found += self.shape.unstack(self.batch(inputs, first), members.count - first)
-        return found
+            yield from self.shape.unstack(self.batch(inputs, first), members.count - first)
 
     def frame(self, table: str, columns: Mapping[str, Any]) -> pd.DataFrame:
         """With the columns in the design's order, which JAX does not keep."""

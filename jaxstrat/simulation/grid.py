@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from jaxstrat.errors import ModelError, listed, require_choice
+from jaxstrat.errors import ModelError, listed, require_choice, unknown
 
 MAX_CELLS = 100_000
 Cell = tuple[Any, ...]  # a value for each factor
@@ -47,14 +47,23 @@ class Grid:
     def records(self) -> list[dict[str, Any]]:
         return [dict(zip(self.factors, cell, strict=True)) for cell in self.cells]
 
-    def select(self, where: Mapping[str, Any] | None) -> list[Cell]:
-        """The cells in which each factor named has the value given, or one of those given."""
+    def select(self, where: Mapping[str, Any] | None, strict: bool = True) -> list[Cell]:
+        """The cells in which each factor named has the value given, or one of those given.
+
+        If `strict`, a value that the factor never has is an error.
+        """
         if not isinstance(where, Mapping | None):
             raise ModelError(f"`where` must be a dict from factors to values, not {where!r}.")
         cells = self.cells
         for name, values in (where or {}).items():
             require_choice("factor called", name, self.factors)
-            place, wanted = list(self.factors).index(name), _values(name, values)
+            place, wanted = list(self.factors).index(name), set()
+            known = list(dict.fromkeys(cell[place] for cell in self.cells))
+            for value in _values(name, values):
+                matches = [one for one in known if _matches(one, value)]
+                if strict and not matches:
+                    raise ModelError(unknown(f"cell with {name} =", value, known))
+                wanted.update(matches)
             cells = [cell for cell in cells if cell[place] in wanted]
         return cells
 
@@ -72,6 +81,13 @@ def shape_of(factors: Mapping[str, str], cell: Cell) -> Cell:
 def describe(factors: Iterable[str], cell: Cell) -> str:
     pairs = zip(factors, cell, strict=True)
     return ", ".join(f"{name}={value!r}" for name, value in pairs if value is not None)
+
+
+def _matches(known: Any, value: Any) -> bool:
+    """0.3 finds the 0.30000000000000004 of a range."""
+    if isinstance(known, float) and isinstance(value, Real):
+        return math.isclose(known, value, rel_tol=1e-12, abs_tol=1e-15 * (value == 0))
+    return known == value
 
 
 def _values(name: Any, values: Any) -> list[Any]:

@@ -1,18 +1,15 @@
 """What a study's folder holds and was asked to hold, as versioned JSON."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock
-
 from jaxstrat import __version__
 from jaxstrat.errors import DataError
+from jaxstrat.simulation.files import write_whole
 from jaxstrat.simulation.grid import Cell, Grid
-from jaxstrat.simulation.store import write_whole
 
 FORMAT_VERSION = 1
 _NAME = "_manifest.json"  # Parquet readers pass over names that begin with an underscore
@@ -71,12 +68,5 @@ class Manifest:
     def write(self, folder: Path) -> None:
         header = {"format": "jaxstrat study", "format_version": FORMAT_VERSION}
         text = json.dumps(header | {"version": __version__, "study": asdict(self)})
-        write_whole(folder / _NAME, lambda file: file.write(text.encode()))
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Shards that start together take turns at the manifest."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "_manifest.lock"):
-        yield
+        with write_whole(folder / _NAME) as file:
+            file.write(text.encode())

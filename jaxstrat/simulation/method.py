@@ -1,8 +1,10 @@
 """How an estimator takes part in a study."""
 
 import dataclasses
+import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from types import CodeType
 from typing import Any
 
 import jax
@@ -65,9 +67,9 @@ class Method:
         return Effort(self.ess, self.chains, self.max_draws)
 
     def takes(self, factors: Collection[str]) -> list[str]:
-        """The arguments that a function wants besides its tables."""
+        """The arguments that it wants besides its tables."""
         if isinstance(self.estimator, Estimator):
-            return []
+            return [name for name in factors if name in self.estimator.arguments]
         extra = "rng" if self.python else "key"
         return names_taken(self.estimator, "The function", len(self.tables) or 1, factors, extra)
 
@@ -79,7 +81,7 @@ class Method:
 
     def cells(self, grid: Grid) -> list[Cell]:
         if not callable(self.where):
-            return grid.select(self.where)
+            return grid.select(self.where, strict=False)
         names, named = self.conditions(grid.factors), zip(grid.cells, grid.records(), strict=True)
         return [cell for cell, values in named if self.where(**{k: values[k] for k in names})]
 
@@ -114,9 +116,20 @@ class Method:
             )
         return list(self.record or dict.fromkeys([*estimands, *aimed]))
 
+    def fingerprint(self) -> str:
+        """Changes with a function's own code, though not with what it calls or reads."""
+        code = getattr(self.estimator, "__code__", None)
+        return hashlib.sha256(repr(code and _instructions(code)).encode()).hexdigest()[:16]
+
     def settings(self) -> dict[str, Any]:
         """All but `where` that is not at its default, as JSON, by dotted names."""
         return _flatten(dataclasses.replace(self, where=None), "")
+
+
+def _instructions(code: CodeType) -> Any:
+    parts = [_instructions(x) if isinstance(x, CodeType) else x for x in code.co_consts]
+    ordered = [sorted(map(repr, x)) if isinstance(x, frozenset) else x for x in parts]
+    return code.co_code, code.co_names, ordered
 
 
 def _flatten(value: Any, path: str) -> dict[str, Any]:

@@ -93,12 +93,20 @@ def unpack(returned: Any) -> tuple[dict[str, Rows], dict[str, Any]]:
     return {k: x if isinstance(x, Rows) else Rows(x) for k, x in named.items()}, dict(truth)
 
 
+def widened(values: Any) -> Any:
+    """Estimators work in 64 bits, where the square of a count does not overflow."""
+    return (
+        values
+        if values.dtype == bool
+        else values.astype(int if values.dtype.kind in "iu" else float)
+    )
+
+
 def as_frame(columns: Mapping[str, Any], levels: Levels) -> pd.DataFrame:
     """The rows present, as a user's table would hold them. A matrix becomes x[0], x[1]..."""
     frame, present = {}, columns.get(PRESENT, slice(None))
     for name in (name for name in columns if name != PRESENT):
-        values = np.asarray(columns[name])[present]
-        values = values.astype(float) if values.dtype.kind == "f" else values
+        values = widened(np.asarray(columns[name])[present])
         if name in levels:
             codes = np.where(np.isin(values, range(len(levels[name]))), values, -1).astype(int)
             frame[name] = pd.Categorical.from_codes(codes, list(levels[name]))

@@ -6,21 +6,25 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from jaxstrat.engine.estimator import single_blas_thread
 from jaxstrat.errors import ModelError, as_texts, listed, require_choice, require_whole
-from jaxstrat.simulation import changes, performance, schedule, store
+from jaxstrat.simulation import changes, performance, records, schedule
 from jaxstrat.simulation.chunk import Setup
+from jaxstrat.simulation.files import locked
 from jaxstrat.simulation.generation import FIXED_KEY, Design, Segment
 from jaxstrat.simulation.grid import Grid, shape_of
-from jaxstrat.simulation.manifest import Manifest, Planned, locked
+from jaxstrat.simulation.manifest import Manifest, Planned
 from jaxstrat.simulation.method import Method
+from jaxstrat.simulation.store import Store
 from jaxstrat.simulation.study import Study
+from jaxstrat.simulation.trial import try_out
 
 MAX_REPLICATIONS = 2**32 - 1
-_RESERVED = {*store.COLUMNS, *performance.COLUMNS, "planned", "key", "rng", FIXED_KEY}
+_RESERVED = {*records.COLUMNS, *performance.COLUMNS, "planned", "count", "key", "rng", FIXED_KEY}
 
 
 def simulate(
@@ -78,12 +82,11 @@ def simulate(
     hire = schedule.local_workers() if client is None else schedule.dask_workers(client)
     with single_blas_thread(), hire as workers:
         each = (stop - start) / workers.count()
-        setup = Setup(source, methods, {shape: n * each for shape, n in shapes.items()})
-        _register(folder, setup, cells, planned)
-        chunks = store.Store(folder)
-        chunks.tidy()
-        if backlogs := schedule.missing(setup, wanted, chunks):
-            schedule.work_off(setup, backlogs, chunks, workers, deadline, progress)
+        with Setup(source, methods, {shape: n * each for shape, n in shapes.items()}) as setup:
+            store = _register(folder, setup, cells, planned, workers)
+            if backlogs := schedule.missing(setup, wanted, store):
+                schedule.work_off(setup, backlogs, store, workers, deadline, progress)
+    Store(folder, seed).tidy()
     cut_short = any(backlog.waiting for backlog in backlogs)
     return Study(folder, cells, planned, seed, common, cut_short, design, scratch)
 
@@ -131,29 +134,31 @@ def _planned(design: Design, grid: Grid, methods: Mapping[str, Method], count: i
     return planned
 
 
-def _register(folder: Path, setup: Setup, grid: Grid, planned: Planned) -> None:
+def _register(
+    folder: Path, setup: Setup, grid: Grid, planned: Planned, workers: schedule.Workers
+) -> Store:
     """Add the request to the manifest. Every mistake is found before anything is written."""
     design, before = setup.design, Manifest.find(folder)
-    manifest = Manifest.find(folder) or Manifest(design.seed, grid.factors, list(design.common))
+    manifest = deepcopy(before) or Manifest(design.seed, grid.factors, list(design.common))
     changes.require_same_streams(manifest, design.seed, grid.factors, design.common)
     if list(manifest.factors) != list(grid.factors):
         raise ModelError(f"Another run has just begun {folder}. Run this one again.")
     changes.require_same_design(setup, manifest.witnesses)
-    known = set(manifest.cells)
+    known, store = set(manifest.cells), Store(folder, design.seed)
     manifest.witnesses += changes.design_witnesses(setup, [c for c in grid.cells if c not in known])
     for name, cells in planned.items():
-        for cell in {shape_of(grid.factors, cell): cell for cell in cells}.values():
-            setup.workshop(cell).runner(name)
-        if name in manifest.estimators:
-            changes.require_same_estimator(setup, name, manifest.estimators[name])
-        else:
-            manifest.estimators[name] = changes.describe_estimator(setup, name, list(cells))
+        try_out(setup, name, list(cells), workers)
+        if name not in manifest.estimators:
+            manifest.estimators[name] = changes.describe_estimator(setup, name, next(iter(cells)))
+            continue
+        changes.require_same_estimator(setup, name, manifest.estimators[name], store, workers)
+        manifest.estimators[name]["code"] = setup.methods[name].fingerprint()
     manifest.plan(grid.cells, planned)
     if manifest == before:
-        return
+        return store
     # The checks may take minutes, so the lock is held only to see that they still stand.
     with locked(folder):
         if Manifest.find(folder) == before:
             manifest.write(folder)
-            return
-    _register(folder, setup, grid, planned)
+            return store
+    return _register(folder, setup, grid, planned, workers)

@@ -43,10 +43,12 @@ class Runner(ABC):
         footprint.require_room(devices[0], "this estimator")
         return Shape(len(devices) * footprint.members(devices[0], members / len(devices)), devices)
 
-    def _streams(self, members: Members) -> np.ndarray:
-        return members.streams(self.generator.design, f"estimator {self.name}")
+    def labels(self, members: Members) -> tuple[np.ndarray, ...]:
+        """Each member's stream for this estimator, its number, and its cell's floats."""
+        words = members.streams(self.generator.design, f"estimator {self.name}")
+        return words, members.replication, members.floats
 
-    def _pieces(self, batch: Batch) -> Iterator[Batch]:
+    def pieces(self, batch: Batch) -> Iterator[Batch]:
         """The live members of the generator's batch, in batches of this estimator's size."""
         batch = batch._replace(data=[batch.data[name] for name in self.tables])
         live, size = np.flatnonzero(batch.live), self.shape.members

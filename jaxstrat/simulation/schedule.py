@@ -15,12 +15,13 @@ from functools import partial
 from typing import Any
 
 import jax
+import pyarrow as pa
 
 from jaxstrat.engine import driver
 from jaxstrat.engine.progress import is_interactive, show_progress
 from jaxstrat.errors import ModelError
 from jaxstrat.simulation.chunk import Chunk, Finished, Setup, run_chunk
-from jaxstrat.simulation.generation import Segment
+from jaxstrat.simulation.generation import Segment, size_of
 from jaxstrat.simulation.grid import shape_of
 from jaxstrat.simulation.store import Store
 
@@ -35,6 +36,10 @@ class Workers:
     submit: Callable[[Setup, Chunk], Future[Finished]]
     count: Callable[[], int]
 
+    def run(self, setup: Setup, chunk: Chunk) -> pa.Table:
+        """The rows of a chunk with one method."""
+        return self.submit(setup, chunk).result().tables[0]
+
 
 @contextmanager
 def local_workers() -> Iterator[Workers]:
@@ -42,7 +47,9 @@ def local_workers() -> Iterator[Workers]:
     count, stop = len(driver.workers()) // jax.local_device_count(), threading.Event()
     with ThreadPoolExecutor(count) as pool:
         try:
-            yield Workers(lambda *task: pool.submit(run_chunk, *task, stop=stop), lambda: count)
+            yield Workers(
+                lambda setup, chunk: pool.submit(run_chunk, setup, chunk, stop=stop), lambda: count
+            )
         finally:
             stop.set()
 
@@ -94,19 +101,15 @@ class Backlog:
             size -= end - start
             if end < stop:
                 self.segments.appendleft(Segment(cell, end, stop))
-        self.waiting -= _size(segments)
-        self.running += _size(segments)
+        self.waiting -= size_of(segments)
+        self.running += size_of(segments)
         return Chunk(segments, self.methods)
 
     def learn(self, chunk: Chunk, finished: Finished) -> None:
-        size = _size(chunk.segments)
+        size = size_of(chunk.segments)
         self.running, self.batch = self.running - size, finished.batch
         if size >= self.largest:
             self.largest, self.pace = size, finished.seconds / size
-
-
-def _size(segments: list[Segment]) -> int:
-    return sum(stop - start for _, start, stop in segments)
 
 
 def missing(setup: Setup, wanted: Mapping[Segment, list[str]], store: Store) -> list[Backlog]:
@@ -115,7 +118,7 @@ def missing(setup: Setup, wanted: Mapping[Segment, list[str]], store: Store) -> 
     for segment, methods in wanted.items():
         changes = defaultdict(set)
         for name in methods:
-            for edge in itertools.chain(*store.gaps(name, segment)):
+            for edge in (edge for gap in store.gaps(name, segment) for edge in gap[1:]):
                 changes[edge].add(name)
         lacking: set[str] = set()
         for start, stop in itertools.pairwise(sorted(changes)):
@@ -173,10 +176,10 @@ def work_off(
         while True:
             done = [(*running.pop(future), future) for future in finished]
             for backlog, chunk, future in sorted(done, key=lambda x: bool(x[2].exception())):
-                for table in future.result().tables:
-                    store.write(table)
+                for name, table in zip(chunk.methods, future.result().tables, strict=True):
+                    store.write(name, chunk.segments, table)
                 backlog.learn(chunk, future.result())
-                clock.add(_size(chunk.segments), workers.count())
+                clock.add(size_of(chunk.segments), workers.count())
             count = workers.count()
             while queue and len(running) < count and (now := time.monotonic()) < deadline:
                 backlog = queue[0]

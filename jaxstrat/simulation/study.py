@@ -11,13 +11,14 @@ import pyarrow as pa
 
 from jaxstrat.engine.compiler import kernel_settings
 from jaxstrat.errors import ModelError, as_texts, listed, require_choice, require_whole
-from jaxstrat.simulation import changes, store
+from jaxstrat.simulation import changes, records
 from jaxstrat.simulation.chunk import Setup
 from jaxstrat.simulation.generation import Design, Generator, Members, Segment
 from jaxstrat.simulation.grid import Cell, Grid, shape_of
 from jaxstrat.simulation.manifest import Manifest, Planned
 from jaxstrat.simulation.performance import measure
 from jaxstrat.simulation.rows import UNNAMED
+from jaxstrat.simulation.store import Store
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,23 +52,33 @@ class Study:
         return cls(folder, found.grid, found.planned, found.seed, tuple(found.common))
 
     @cached_property
-    def _store(self) -> store.Store:
-        return store.Store(self.folder)
+    def _store(self) -> Store:
+        return Store(self.folder, self.seed)
 
     @property
     def complete(self) -> bool:
         counts = self.counts()
         return bool((counts["attempted"] == counts["planned"]).all())
 
-    def counts(self) -> pd.DataFrame:
+    def counts(self, *, where: Where = None, estimators: Names = None) -> pd.DataFrame:
         """For each cell and estimator, the replications `planned` and `attempted`."""
+        names = self._estimators(estimators)
         rows = [
-            (*cell, name, own[cell], self._store.count(name, Segment(cell, 0, own[cell])))
-            for cell in self.grid.cells
-            for name, own in self._planned.items()
-            if cell in own
+            (*cell, name, segment.stop, self._store.count(name, segment))
+            for cell in self.grid.select(where)
+            for name, segment in self._wanted(cell, names)
         ]
         return pd.DataFrame(rows, columns=[*self.grid.factors, "estimator", "planned", "attempted"])
+
+    def failures(self) -> pd.DataFrame:
+        """For each cell, estimator and cause, the `count` of replications that it spoilt."""
+        keys = [*self.grid.factors, "estimator", "status"]
+        spoilt = (
+            rows.loc[~rows["usable"], [*keys, "replication"]].drop_duplicates()
+            for rows in self._frames(self.grid.cells, list(self._planned))
+        )
+        counts = [rows.groupby(keys, sort=False, observed=True).size() for rows in spoilt]
+        return pd.concat(counts).reset_index(name="count").astype({"estimator": str, "status": str})
 
     def estimates(
         self, *, where: Where = None, estimators: Names = None, estimands: Names = None
@@ -94,22 +105,19 @@ class Study:
         base = as_texts("reference", reference)
         read = self._estimators([*names, *base[:1]])
         table = pd.concat(
-            measure(self._read(cells, read), factors, reference=reference, null=null)
-            for cells in self._groups(self.grid.select(where))
+            measure(rows, factors, reference=reference, null=null)
+            for rows in self._frames(self.grid.select(where), read)
         )
         _only(table[table["estimator"].isin(base[:1])], base[1:] or None)
         # Cells that nothing has reached keep a row, so that a lost shard shows.
-        counts = self.counts().rename(columns={"attempted": "stored"})
-        chosen = set(self.grid.select(where))
-        keys = [*factors, "estimator"]
-        counts = counts[
-            [x[:-1] in chosen and x[-1] in names for x in counts[keys].itertuples(False)]
-        ]
-        table = counts.merge(table.astype(counts.dtypes[keys]), "left", keys)
-        tallies = ["attempted", "usable", "intervals"]
+        counts, keys = self.counts(where=where, estimators=names), [*factors, "estimator"]
+        table = counts.merge(
+            table.drop(columns="attempted").astype(counts.dtypes[keys]), "left", keys
+        )
+        tallies = ["usable", "intervals"]
         table[tallies] = table[tallies].fillna(0).astype(int)
         table.insert(len(factors) + 1, "estimand", table.pop("estimand"))
-        return _only(table.drop(columns="stored"), estimands)
+        return _only(table, estimands)
 
     def plot(self, kind: str = "lollipop", measure: str = "bias", **choices: Any) -> "Figure":
         """A "lollipop" or "nested-loop" plot of a measure, or a "zip" plot or "histogram".
@@ -159,38 +167,26 @@ class Study:
             require_choice("estimator called", name, self._planned)
         return [name for name in self._planned if name in chosen or not chosen]
 
-    def _groups(self, cells: list[Cell]) -> Iterator[list[Cell]]:
+    def _wanted(self, cell: Cell, estimators: list[str]) -> list[tuple[str, Segment]]:
+        counts = ((name, self._planned[name].get(cell)) for name in estimators)
+        return [(name, Segment(cell, 0, count)) for name, count in counts if count]
+
+    def _frames(self, cells: list[Cell], estimators: list[str]) -> Iterator[pd.DataFrame]:
         """A few cells at a time, so that memory does not grow with the grid."""
-        sizes: dict[Cell, int] = dict.fromkeys(cells, 0)
-        for file in self._store.files:
-            for cell, start, stop in file.segments:
-                if cell in sizes:
-                    sizes[cell] += file.width * (stop - start)
         group, rows = list[Cell](), 0
-        for cell, size in sizes.items():
+        for cell in cells:
+            size = sum(self._store.rows(*one) for one in self._wanted(cell, estimators))
             if group and rows + size > _ROWS_AT_ONCE:
-                yield group
+                yield self._read(group, estimators)
                 group, rows = [], 0
             group.append(cell)
             rows += size
-        yield group
+        yield self._read(group, estimators)
 
     def _read(self, cells: list[Cell], estimators: list[str]) -> pd.DataFrame:
-        rank, pieces = {cell: number for number, cell in enumerate(cells)}, []
-        for file in (file for file in self._store.files if file.estimator in estimators):
-            if not any(segment.cell in rank for segment in file.segments):
-                continue
-            table, first = file.read(), 0
-            for cell, start, stop in file.segments:
-                count = min(stop, self._planned[file.estimator].get(cell, 0)) - start
-                if cell in rank and count > 0:
-                    place = rank[cell], estimators.index(file.estimator), start
-                    pieces.append((place, table.slice(first, count * file.width)))
-                first += (stop - start) * file.width
-        tables = [table for _, table in sorted(pieces, key=lambda piece: piece[0])]
-        return pa.concat_tables(
-            tables or [store.schema(self.grid.factors).empty_table()]
-        ).to_pandas()
+        tables = self._store.read([one for cell in cells for one in self._wanted(cell, estimators)])
+        empty = records.schema(self.grid.factors).empty_table()
+        return pa.concat_tables(tables or [empty]).to_pandas()
 
     def __repr__(self) -> str:
         counts, table = self.counts(), _with_truth(self.performance())
@@ -203,7 +199,12 @@ class Study:
         names = [*self.grid.factors, "estimator", "estimand"]
         shown = table[[*names, *_SHOWN]].astype(dict.fromkeys(self.grid.factors, str))
         text = shown.to_string(index=False, float_format="{:.4g}".format, na_rep="-", max_rows=200)
-        return "\n".join([*lines, text])
+        lines.append(text)
+        if (table["usable"] < table["attempted"]).any():
+            causes = self.failures().groupby(["estimator", "status"], sort=False)["count"].sum()
+            lines.append("\nCommonest failures:")
+            lines += [f"{n:>9,}  {name}: {why}" for (name, why), n in causes.nlargest(8).items()]
+        return "\n".join(lines)
 
 
 def _with_truth(frame: pd.DataFrame) -> pd.DataFrame:

@@ -35,6 +35,13 @@ def test_grids_are_full_or_partial_and_a_column_has_one_type():
     assert Grid.of(pd.DataFrame({"n": [5, 6, 5], "rho": [0, 0, 0.5]})) == parts
 
 
+def test_cells_are_found_by_the_values_that_users_type():
+    grid = Grid.of({"mu": np.arange(-0.3, 0.5, 0.1)})
+    assert len(grid.select({"mu": [0, 0.1, 0.3]})) == 3
+    with pytest.raises(js.ModelError, match=r"no cell with mu = 0\.25"):
+        grid.select({"mu": [0.1, 0.25]})
+
+
 def test_a_replication_depends_on_nothing_but_its_seed_cell_and_number(monkeypatch):
     alone = study(grid={"mu": 0.5, "n": 10}, replications=7).estimates()
     monkeypatch.setattr(sizing, "_CPU_SINGLE_PASS_WIDTH", 64)
@@ -116,22 +123,24 @@ def test_several_tables_a_varying_truth_and_overflow():
 
 
 def test_a_numpyro_model_is_calibrated_as_its_own_design_and_estimator(tmp_path):
-    def model(n=8, y=None, prior_sd=1.0):
+    def model(n=3, sd=1.0, y=None, prior_sd=1.0):
         mu = numpyro.sample("mu", distributions.Normal(0, prior_sd))
-        numpyro.sample("y", distributions.Normal(mu, 1).expand([n]), obs=y)
+        numpyro.sample("y", distributions.Normal(mu, sd).expand([n]), obs=y)
 
     def run(estimator):
         estimators = {"nuts": js.Method(js.NumPyroModel(estimator, method="nuts"), ess=400)}
         design = js.NumPyroDesign(model, columns=["y"])
-        return study(tmp_path, design, grid={"n": 8}, estimators=estimators, replications=200)
+        return study(
+            tmp_path, design, grid={"n": 32, "sd": 2.0}, estimators=estimators, replications=200
+        )
 
     found = run(model)
     rows = found.estimates()
     assert stats.kstest((rows["truth"] - rows["estimate"]) / rows["se"], "norm").pvalue > 0.001
     assert rows["se"].mean() == approx(1 / 3, rel=0.02)
-    assert rows["estimate"][5] == approx(found.data(5)["y"].sum() / 9, abs=0.07)
+    assert rows["estimate"][5] == approx(found.data(5)["y"].sum() / 36, abs=0.07)
     with pytest.raises(js.ModelError, match="log density has changed"):
-        run(lambda y: model(y=y, prior_sd=1.1))
+        run(lambda n, sd, y: model(n, sd, y, prior_sd=1.1))
 
 
 def branching(key, n, mu):
@@ -163,6 +172,9 @@ def branching(key, n, mu):
         ({"estimators": {"m": js.Method(mean, targets={"mean": "men"})}}, "Did you mean 'mean'"),
         ({"estimators": {"m": js.Method(lambda df: df.z, python=True)}}, "AttributeError"),
         ({"estimators": {"m": js.Heckman("y ~ x", "q ~ x")}}, "'m' at n=10.*no column 'q'"),
+        ({"estimators": {"m": js.Method(mean, python=True, record="maen")}}, "return 'maen'"),
+        ({"estimators": {"m": lambda data: {"mean": data["Y"][0]}}}, "Did you mean 'y'"),
+        ({"design": lambda key, n, mu: ({"y": np.arange(n)}, {"mean": 0})}, "draws nothing"),
         ({"common": ["sd"]}, "no factor"),
         ({"shard": "0/2"}, "from 1 to n"),
         ({"replications": 0}, "replications"),

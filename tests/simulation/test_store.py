@@ -28,15 +28,21 @@ def _many_chunks(monkeypatch):
 
 @pytest.fixture
 def work(monkeypatch):
-    """Each (estimator, cell, replication) that is run."""
-    done, run_chunk = [], schedule.run_chunk
+    """Each (estimator, cell, replication) that is run, other than to check for changes."""
+    done, running, run_chunk, work_off = [], [False], schedule.run_chunk, schedule.work_off
+
+    def working(*arguments):
+        running.append(True)
+        work_off(*arguments)
+        running.append(False)
 
     def counting(setup, chunk, **options):
-        for cell, start, stop in chunk.segments:
+        for cell, start, stop in chunk.segments * running[-1]:
             done.extend((name, cell, k) for name in chunk.methods for k in range(start, stop))
         return run_chunk(setup, chunk, **options)
 
     monkeypatch.setattr(schedule, "run_chunk", counting)
+    monkeypatch.setattr(schedule, "work_off", working)
     return done
 
 
@@ -94,11 +100,26 @@ def test_damaged_and_repeated_chunks_count_for_nothing(tmp_path, monkeypatch):
     study(tmp_path / "a")
     monkeypatch.setattr(schedule, "_FIRST", 3)
     study(tmp_path / "b")
+    for path in sorted((tmp_path / "b/chunks").iterdir())[:3]:
+        path.unlink()
+    shutil.copytree(tmp_path / "b/chunks", tmp_path / "a/chunks", dirs_exist_ok=True)
+    assert js.load(tmp_path / "a").complete
+    assert_same(study(tmp_path / "a", time_limit=0), study())
     shutil.copytree(tmp_path / "b/chunks", tmp_path / "a/chunks", dirs_exist_ok=True)
     for size, path in enumerate(sorted((tmp_path / "a/chunks").iterdir())[::3]):
         path.write_bytes(path.read_bytes()[: 200 * size])
     assert not js.load(tmp_path / "a").estimates().duplicated(["mu", "replication"]).any()
     assert_same(study(tmp_path / "a"), study())
+
+
+def test_a_chunk_from_another_seed_is_refused(tmp_path):
+    study(tmp_path, replications=4)
+    shutil.copytree(
+        (other := study(seed=5)).folder / "chunks", tmp_path / "chunks", dirs_exist_ok=True
+    )
+    with pytest.raises(js.DataError, match="another seed"):
+        js.load(tmp_path).estimates()
+    assert other.complete
 
 
 def test_a_flipped_bit_is_reported(tmp_path):
@@ -149,6 +170,35 @@ def test_a_change_is_refused_by_name(changes, message, tmp_path):
     with pytest.raises(js.ModelError, match=message):
         study(tmp_path, **changes)
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+@pytest.mark.parametrize("python", [False, True])
+def test_a_change_in_any_one_cell_is_seen(python, tmp_path):
+    def run(sizes, design_shift=0, answer_shift=0):
+        def design(key, n, mu):
+            columns, truth = normal(key, n, mu)
+            return {"y": columns["y"] + design_shift * (mu == 17)}, truth
+
+        def estimator(data, n, mu):
+            return {"mean": data["y"].mean() + answer_shift * (n == 4) * (mu == 17)}
+
+        estimators = {"mean": js.Method(estimator, python=python)}
+        grid = {"n": sizes, "mu": np.arange(20.0)}
+        return study(tmp_path, design, grid=grid, estimators=estimators, replications=4)
+
+    run([3])
+    run([3, 4, 5])
+    with pytest.raises(js.ModelError, match=r"design: .* at n=3, mu=17"):
+        run([3], design_shift=1)
+    with pytest.raises(js.ModelError, match="'mean' has changed at n=4, mu=17"):
+        run([3], answer_shift=1)
+
+
+def test_slow_python_beside_a_fast_function_is_stored_in_small_chunks(tmp_path, monkeypatch):
+    monkeypatch.undo()
+    estimators = {"fast": mean, "slow": js.Method(mean, python=True)}
+    study(tmp_path, estimators=estimators, replications=500)
+    assert min(len(pd.read_parquet(path)) for path in tmp_path.glob("chunks/*")) <= 8
 
 
 def test_a_changed_setting_is_refused_by_name(tmp_path):

@@ -115,6 +115,36 @@ def test_functions_get_factors_and_their_own_random_numbers():
     pd.testing.assert_frame_equal(again, rows)
 
 
+def test_odd_results_fail_only_their_own_replication():
+    def erratic(frame):
+        y = frame["y"][0]
+        odd = [None, {"mean": "NA"}, {"mean": (y, -1.0)}, {"mean": y, "rare": 1.0}]
+        return odd[int(10 * y) % 4] if y > 1 else {"mean": y}
+
+    method = js.Method(erratic, python=True, targets={"rare": "mean"})
+    found = study(estimators={"erratic": method}, replications=100)
+    assert set(found.performance()["attempted"]) == {100}
+    causes = {status.split(":")[0] for status in found.failures()["status"]}
+    assert causes == {"not returned", "error", "invalid interval"}
+    assert "erratic: invalid interval" in str(found)
+
+
+def test_a_missing_library_is_no_result():
+    with pytest.raises(ImportError):
+        study(estimators={"m": js.Method(lambda frame: __import__("absent"), python=True)})
+
+
+def test_counts_do_not_overflow_in_an_estimator():
+    def design(key):
+        return {"k": jax.random.randint(key, (4,), 50_000, 50_001)}, {"square": 2.5e9}
+
+    def square(data):
+        return {"square": (data["k"] ** 2).mean()}
+
+    estimators = {"jax": square, "python": js.Method(square, python=True)}
+    assert study(None, design, grid=None, estimators=estimators).performance()["mse"].max() == 0
+
+
 def test_a_function_that_solves_equations_in_wide_batches_does_not_hang():
     def design(key):
         x = jax.random.normal(key, (40, 13))
