@@ -26,10 +26,10 @@ _CPU_OPTIONS: dict[str, Any] = {
 }
 # LLVM's effort, where less than 2 will do. Nearly all of a stage's time is spent in `work`.
 _OPTIMISATION = {"init": 0, "advance": 1, "finish": 1}
-_REMEMBERED = 64  # compiled stages
+_REMEMBERED = 128  # compiled stages and functions
 
 _lock = threading.Lock()
-_compiled: OrderedDict[Any, "Functions | Function"] = OrderedDict()
+_compiled: OrderedDict[Hashable, Any] = OrderedDict()
 
 
 class Shape(NamedTuple):
@@ -104,18 +104,23 @@ def compile_program(
 ) -> list[Functions | Function]:
     """Trace the stages in turn, from one member's key and data."""
     compiled, earlier = [], None
-    with _lock:
-        for stage in stages:
-            identity = (stage, shape, signature((inputs, earlier)))
-            if identity not in _compiled:
-                description = repr(stage) if storable else None
-                _compiled[identity] = _compile_stage(stage, shape, description, *inputs, earlier)
-            _compiled.move_to_end(identity)
-            compiled.append(_compiled[identity])
-            earlier = compiled[-1].returns
-        while len(_compiled) > _REMEMBERED:
-            _compiled.popitem(last=False)
+    for stage in stages:
+        description = repr(stage) if storable else None
+        build = functools.partial(_compile_stage, stage, shape, description, *inputs, earlier)
+        compiled.append(remembered((stage, shape, signature((inputs, earlier))), build))
+        earlier = compiled[-1].returns
     return compiled
+
+
+def remembered(identity: Hashable, build: Callable[[], Any]) -> Any:
+    """Code that has been compiled lately is not traced again."""
+    with _lock:
+        if identity not in _compiled:
+            _compiled[identity] = build()
+        _compiled.move_to_end(identity)
+        if len(_compiled) > _REMEMBERED:
+            _compiled.popitem(last=False)
+        return _compiled[identity]
 
 
 def _compile_stage(

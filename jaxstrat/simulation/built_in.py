@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -14,7 +14,13 @@ import numpy as np
 
 from jaxstrat.data.checks import WHICH
 from jaxstrat.data.traced import TracedTable
-from jaxstrat.engine.compiler import Function, compile_function, compile_program
+from jaxstrat.engine.compiler import (
+    Function,
+    compile_function,
+    compile_program,
+    remembered,
+    signature,
+)
 from jaxstrat.engine.estimator import Estimator
 from jaxstrat.engine.flow import Batch, Flow, Watch, take
 from jaxstrat.engine.sizing import Footprint
@@ -85,11 +91,15 @@ class BuiltIn(Runner):
         program, shape = self.plan.program, self.shape
         facts = self.method.settings(), self.generator.levels[self.tables[0]], self.estimands
         identity = json.dumps(facts, default=repr) if program.storable else None
-        one_by_one = self._preparation.factorises
-        prepare = compile_function(self._prepare, shape, self._example, identity, one_by_one)
+
+        def once(function: Any, arguments: Any, one_by_one: bool = False) -> Function:
+            build = partial(compile_function, function, shape, arguments, identity, one_by_one)
+            known_as = identity, function.__name__, shape, signature(arguments)
+            return remembered(known_as, build) if identity else build()
+
+        prepare = once(self._prepare, self._example, self._preparation.factorises)
         stages = compile_program(program.stages, self._inputs, shape, program.storable)
-        arguments = stages[-1].returns, self._inputs[1]
-        return prepare, stages, compile_function(self._summarise, shape, arguments, identity)
+        return prepare, stages, once(self._summarise, (stages[-1].returns, self._inputs[1]))
 
     def start(self, members: Members, watch: Watch) -> Run:
         return _Run(self, members, watch)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxstrat.engine.compiler import Function, Shape, compile_function
+from jaxstrat.engine.compiler import Function, Shape, compile_function, kernel_settings
 from jaxstrat.engine.sizing import Footprint
 from jaxstrat.simulation import rows
 from jaxstrat.simulation.calls import names_taken, tracing
@@ -125,7 +125,7 @@ class Generator:
 
     @cached_property
     def compiled(self) -> Function:
-        with jax.enable_x64(False):
+        with kernel_settings(), jax.enable_x64(False):
             return compile_function(
                 self._traced, self.shape, self._example, one_by_one=self.footprint.factorises
             )

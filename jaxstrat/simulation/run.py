@@ -24,6 +24,7 @@ from jaxstrat.simulation.study import Study
 from jaxstrat.simulation.trial import try_out
 
 MAX_REPLICATIONS = 2**32 - 1
+_HEAD_START = 32  # shapes
 _RESERVED = {*records.COLUMNS, *performance.COLUMNS, "planned", "count", "key", "rng", FIXED_KEY}
 
 
@@ -143,6 +144,8 @@ def _register(
     changes.require_same_streams(manifest, design.seed, grid.factors, design.common)
     if list(manifest.factors) != list(grid.factors):
         raise ModelError(f"Another run has just begun {folder}. Run this one again.")
+    for shape in list(setup.workload)[:_HEAD_START]:
+        setup.workshop(shape).generator.compiled  # noqa: B018  (they compile side by side)
     changes.require_same_design(setup, manifest.witnesses)
     known, store = set(manifest.cells), Store(folder, design.seed)
     manifest.witnesses += changes.design_witnesses(setup, [c for c in grid.cells if c not in known])

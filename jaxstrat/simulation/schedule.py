@@ -88,7 +88,7 @@ class Backlog:
     running: int = 0
     batch: int = 0
     largest: int = 0  # of the chunks that have finished
-    pace: float | None = None  # seconds for each replication
+    pace: float | None = None  # seconds for each replication, in the latest of them
 
     def cut(self, seconds: float, workers: int) -> Chunk:
         """Chunks grow to take about `seconds`, and shrink at last so that all end together."""
@@ -108,8 +108,7 @@ class Backlog:
     def learn(self, chunk: Chunk, finished: Finished) -> None:
         size = size_of(chunk.segments)
         self.running, self.batch = self.running - size, finished.batch
-        if size >= self.largest:
-            self.largest, self.pace = size, finished.seconds / size
+        self.largest, self.pace = max(self.largest, size), finished.seconds / size
 
 
 def missing(setup: Setup, wanted: Mapping[Segment, list[str]], store: Store) -> list[Backlog]:

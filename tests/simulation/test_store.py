@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+from collections import deque
 from pathlib import Path
 
 import jax
@@ -16,6 +17,8 @@ from designs import mean, median, noncompliant, normal, strata, study
 from jaxstrat.engine import sizing
 from jaxstrat.simulation import schedule, store
 from jaxstrat.simulation import study as view
+from jaxstrat.simulation.chunk import Finished
+from jaxstrat.simulation.generation import Segment, size_of
 
 STORED = Path(__file__).parent / "study_format_1"
 
@@ -199,6 +202,16 @@ def test_slow_python_beside_a_fast_function_is_stored_in_small_chunks(tmp_path, 
     estimators = {"fast": mean, "slow": js.Method(mean, python=True)}
     study(tmp_path, estimators=estimators, replications=500)
     assert min(len(pd.read_parquet(path)) for path in tmp_path.glob("chunks/*")) <= 8
+
+
+def test_chunks_grow_to_their_time_though_the_first_waited_for_the_compiler(monkeypatch):
+    monkeypatch.undo()
+    backlog = schedule.Backlog(("mean",), deque([Segment((), 0, 10**5)]), 10**5, batch=1)
+    for wait in (30, 0, 0, 0, 0):
+        chunk = backlog.cut(seconds=2, workers=1)
+        size = size_of(chunk.segments)
+        backlog.learn(chunk, Finished([], wait + 0.01 * size, 1))
+    assert size == pytest.approx(200, abs=1)
 
 
 def test_a_changed_setting_is_refused_by_name(tmp_path):
