@@ -37,7 +37,7 @@ def cpu_seconds(calls):
 
 
 def beside_scipy(name, peer, rows, seed):
-    count, model = 512, studies.STUDIES[name][2].estimator
+    count, model = min(512, 1_000_000 // rows), studies.STUDIES[name][2].estimator
     study = studies.run(name, count, seed, n=rows).study
     ours = study.estimates().dropna(subset="truth")["estimate"].to_numpy()[:PEER_TABLES]
     fits = [peer(model, study.data(number)) for number in range(PEER_TABLES)]
@@ -67,22 +67,24 @@ def beside_numpyro():
 
     count, model = 128, studies.TRIAL.model()
     study = studies.run("strata-auto", count).study
-    tables = [study.data(number) for number in range(PEER_TABLES // 2)]
+    tables = [study.data(number) for number in range(PEER_TABLES // 4)]
     fits = model.fit_many(tables)
     problems = [Problem(studies.TRIAL, *pair) for pair in zip(fits, tables, strict=True)]
     ours = [Run.of({name: fit.draws(name) for name in problems[0].names}, 1) for fit in fits]
     ess = np.mean([run.rate for run in ours])
 
-    def peer(dense, draws):
-        calls = numpyro_nuts.compile_loop(problems, dense, 200, draws)
+    def peer(dense, warmup, draws):
+        calls = numpyro_nuts.compile_loop(problems, dense, warmup, draws)
         values, seconds = cpu_seconds(calls)
         runs = [Run.of(numpyro_nuts.named(*pair), 1) for pair in zip(problems, values, strict=True)]
         if max(map(Run.disagreement, ours, runs)) > 6:
             raise SystemExit("The posterior means differ.")
-        return calls, seconds, np.mean([run.rate for run in runs])
+        reached = np.mean([run.rate for run in runs])
+        print(f"{dense=}, {warmup=}, {draws=}: ESS {reached:,.0f} in {seconds:.2f} s", flush=True)
+        return seconds / reached, (dense, warmup, int(draws * ess / reached)), calls, reached
 
-    needed = {dense: int(2000 * ess / peer(dense, 2000)[2]) for dense in (False, True)}
-    calls, _, reached = min((peer(*pair) for pair in needed.items()), key=lambda x: x[1] / x[2])
+    best = min(peer(dense, warmup, 2000)[:2] for dense in (False, True) for warmup in (200, 500))
+    *_, calls, reached = peer(*best[1])
     rounds = [
         (cpu_seconds(calls)[1], studies.run("strata-auto", count).cpu_seconds / count)
         for _ in range(ROUNDS)

@@ -112,7 +112,7 @@ def compile_program(
     return compiled
 
 
-def remembered(identity: Hashable, build: Callable[[], Any]) -> Any:
+def remembered(identity: Any, build: Callable[[], Any]) -> Any:
     """Code that has been compiled lately is not traced again."""
     with _lock:
         if identity not in _compiled:
