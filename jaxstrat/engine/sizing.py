@@ -13,7 +13,7 @@ from jaxstrat.errors import ModelError
 
 # In numbers evaluated at once. An iterated model keeps many temporaries and comes back to them.
 # Code that passes over its data once does better to spread the cost of a call over more.
-_CPU_WIDTH, _CPU_SINGLE_PASS_WIDTH, _ACCELERATOR_WIDTH = 2**13, 2**17, 2**24
+_CPU_WIDTH, _CPU_SINGLE_PASS_WIDTH, _ACCELERATOR_WIDTH = 2**13, 2**19, 2**24
 _COPIES = 16  # of its largest array that a member may keep alive
 # Batches of these can hang on a CPU: see `jaxstrat_kernels.linalg`.
 _FACTORISATIONS = frozenset(
