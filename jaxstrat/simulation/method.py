@@ -144,6 +144,9 @@ def _flatten(value: Any, path: str) -> dict[str, Any]:
             for one in dataclasses.fields(value)
             if getattr(value, one.name) != one.default
         }
+        # An empty list in place of a word, as in `slopes=[]`, must not vanish.
+        worded = (one.name for one in dataclasses.fields(value) if isinstance(one.default, str))
+        parts |= {name: parts[name] or "nothing" for name in worded if name in parts}
     elif isinstance(value, Mapping | list | tuple):
         parts = value if isinstance(value, Mapping) else dict(enumerate(value))
     if parts is None:

@@ -170,28 +170,33 @@ def work_off(
     """No chunk begins after the `deadline`, and those just before it are cut to end by it."""
     clock, queue = _Clock(backlogs), deque(backlogs)
     running: dict[Future[Finished], tuple[Backlog, Chunk]] = {}
-    finished: Any = ()
+
+    def hand_out() -> None:
+        count = workers.count()
+        while queue and len(running) < count and (now := time.monotonic()) < deadline:
+            backlog = queue[0]
+            if not backlog.batch:
+                backlog.batch = setup.workshop(backlog.segments[0].cell).batch(backlog.methods)
+            seconds = min(max(_SHARE * (now - clock.began), _LEAST_SECONDS), _MOST_SECONDS)
+            chunk = backlog.cut(min(seconds, deadline - now), count)
+            running[workers.submit(setup, chunk)] = backlog, chunk
+            if not backlog.waiting:
+                queue.popleft()
+
     with show_progress(clock, progress) as refresh:
-        while True:
-            done = [(*running.pop(future), future) for future in finished]
-            for backlog, chunk, future in sorted(done, key=lambda x: bool(x[2].exception())):
-                for name, table in zip(chunk.methods, future.result().tables, strict=True):
-                    store.write(name, chunk.segments, table)
-                backlog.learn(chunk, future.result())
-                clock.add(size_of(chunk.segments), workers.count())
-            count = workers.count()
-            while queue and len(running) < count and (now := time.monotonic()) < deadline:
-                backlog = queue[0]
-                if not backlog.batch:
-                    backlog.batch = setup.workshop(backlog.segments[0].cell).batch(backlog.methods)
-                seconds = min(max(_SHARE * (now - clock.began), _LEAST_SECONDS), _MOST_SECONDS)
-                chunk = backlog.cut(min(seconds, deadline - now), count)
-                running[workers.submit(setup, chunk)] = backlog, chunk
-                if not backlog.waiting:
-                    queue.popleft()
-            if not running:
-                return
+        hand_out()
+        while running:
             refresh()
             if progress:
                 clock.log()
-            finished = wait(running, 0.5, FIRST_COMPLETED).done
+            ended = wait(running, 0.5, FIRST_COMPLETED).done
+            done = [(*running.pop(one), one.result()) for one in ended if not one.exception()]
+            for backlog, chunk, finished in done:
+                backlog.learn(chunk, finished)
+            hand_out()  # first, so that no worker waits for the disk
+            for _, chunk, finished in done:
+                for name, table in zip(chunk.methods, finished.tables, strict=True):
+                    store.write(name, chunk.segments, table)
+                clock.add(size_of(chunk.segments), workers.count())
+            for future in ended:
+                future.result()  # a failure is raised only once the others are stored

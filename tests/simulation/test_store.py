@@ -225,6 +225,12 @@ def test_a_changed_setting_is_refused_by_name(tmp_path):
         register()
 
 
+def test_an_empty_setting_differs_from_the_default():
+    outcomes = js.Gaussian("y ~ x"), js.Gaussian("y ~ x", slopes=[])
+    usual, empty = (js.Method(js.PrincipalStrata(strata().strata, one)) for one in outcomes)
+    assert usual.settings() != empty.settings()
+
+
 def test_rewritten_code_that_does_the_same_is_accepted(tmp_path):
     def with_a_new_column(key, n, mu):
         columns, truth = normal(key, n, mu)
