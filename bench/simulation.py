@@ -130,7 +130,7 @@ def rate(name, count):
 
 def cores():
     print("| Study | One core, a second | Two | ratio |\n|---|--:|--:|--:|")
-    counts = {"mean": 10**7, "heckman-ml": 4096, "strata-ml": 2048, "strata-auto": 64}
+    counts = {"mean": 6 * 10**6, "heckman-ml": 2048, "strata-ml": 1024, "strata-auto": 48}
     for name, count in counts.items():
         rounds = [[on_cores(k, rate, name, count) for k in (1, 2)] for _ in range(ROUNDS)]
         one, two = np.median(rounds, 0)

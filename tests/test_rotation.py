@@ -9,20 +9,20 @@ from pytest import approx
 from scipy import stats
 
 import jaxstrat as js
-from jaxstrat.engine import driver
+from jaxstrat.engine import flow
 
 
 @pytest.fixture
 def rotating(monkeypatch):
     """Whether each chunk of the sampler was one of rotations."""
-    chunks, work = [], driver._work
+    chunks, work = [], flow._Crew.work
 
-    def spy(shares, state, helpers):
+    def spy(crew, state):
         if state.shared:
             chunks.append(bool(state.shared.tuning.rotating))
-        return work(shares, state, helpers)
+        return work(crew, state)
 
-    monkeypatch.setattr(driver, "_work", spy)
+    monkeypatch.setattr(flow._Crew, "work", spy)
     return chunks
 
 

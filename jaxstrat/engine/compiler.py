@@ -26,7 +26,8 @@ _CPU_OPTIONS: dict[str, Any] = {
 }
 # LLVM's effort, where less than 2 will do. Nearly all of a stage's time is spent in `work`.
 _OPTIMISATION = {"init": 0, "advance": 1, "finish": 1}
-_REMEMBERED = 128  # compiled stages and functions
+# Compiled stages and functions. Each takes hundreds of memory maps, and Linux allows 65,530.
+_REMEMBERED = 48
 
 _lock = threading.Lock()
 _compiled: OrderedDict[Hashable, Any] = OrderedDict()

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -86,16 +86,16 @@ class BuiltIn(Runner):
         wanted = np.array([list(self.plan.names.reported).index(x) for x in self.estimands])
         return jnp.stack(self.plan.columns(raw, data, wanted)[:5], -1)
 
-    @cached_property
     def compiled(self) -> tuple[Function, Any, Function]:
+        """Only the compiler keeps this code, so that a grid of many shapes cannot pile it up."""
         program, shape = self.plan.program, self.shape
         facts = self.method.settings(), self.generator.levels[self.tables[0]], self.estimands
         identity = json.dumps(facts, default=repr) if program.storable else None
 
         def once(function: Any, arguments: Any, one_by_one: bool = False) -> Function:
             build = partial(compile_function, function, shape, arguments, identity, one_by_one)
-            known_as = identity, function.__name__, shape, signature(arguments)
-            return remembered(known_as, build) if identity else build()
+            known_as = identity or self, function.__name__, shape, signature(arguments)
+            return remembered(known_as, build)
 
         prepare = once(self._prepare, self._example, self._preparation.factorises)
         stages = compile_program(program.stages, self._inputs, shape, program.storable)
@@ -115,7 +115,7 @@ class BuiltIn(Runner):
 class _Run(Run):
     def __init__(self, runner: BuiltIn, members: Members, watch: Watch) -> None:
         self.runner, self.labels = runner, runner.labels(members)
-        self.prepare, stages, self.summarise = runner.compiled
+        self.prepare, stages, self.summarise = runner.compiled()
         self.flow = Flow(runner.plan.program.stages, stages, runner.shape, watch)
         self.found = Answers(members.count, runner.estimands, STATUS_TEXTS.tolist())
         self.turn = nullcontext() if runner.plan.program.parallel else _one_at_a_time

@@ -26,7 +26,7 @@ from jaxstrat.simulation.grid import Cell, describe, shape_of
 from jaxstrat.simulation.method import Method
 from jaxstrat.simulation.runner import Runner
 
-_SHAPES_KEPT = 128  # compiled, over all studies
+_SHAPES_KEPT = 32  # compiled, over all studies
 _lock = threading.RLock()
 _workshops: OrderedDict[tuple[str, Cell], "Workshop"] = OrderedDict()
 

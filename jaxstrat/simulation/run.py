@@ -24,7 +24,7 @@ from jaxstrat.simulation.study import Study
 from jaxstrat.simulation.trial import try_out
 
 MAX_REPLICATIONS = 2**32 - 1
-_HEAD_START = 32  # shapes
+_HEAD_START = 16  # shapes
 _RESERVED = {*records.COLUMNS, *performance.COLUMNS, "planned", "count", "key", "rng", FIXED_KEY}
 
 

@@ -1,5 +1,9 @@
 """Grids, random streams, and all that a design may return."""
 
+import gc
+import weakref
+from collections import OrderedDict
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,8 +15,9 @@ from pytest import approx
 from scipy import stats
 
 import jaxstrat as js
-from designs import mean, median, normal, study
-from jaxstrat.engine import sizing
+from designs import mean, median, normal, selected, study
+from jaxstrat.engine import compiler, sizing
+from jaxstrat.simulation import chunk
 from jaxstrat.simulation.grid import Grid
 
 
@@ -184,3 +189,19 @@ def test_a_mistake_is_named_before_anything_is_written(changes, message, tmp_pat
     with pytest.raises((js.ModelError, js.DataError), match=message):
         study(tmp_path / "out", **changes)
     assert not (tmp_path / "out").exists()
+
+
+def test_compiled_code_does_not_pile_up_over_many_shapes(monkeypatch):
+    """A process that keeps too much runs out of memory maps, and aborts."""
+    monkeypatch.setattr(chunk, "_SHAPES_KEPT", 2)
+    monkeypatch.setattr(compiler, "_REMEMBERED", 3)
+    monkeypatch.setattr(compiler, "_compiled", OrderedDict())
+    made, init = [], compiler.Function.__init__
+    monkeypatch.setattr(
+        compiler.Function, "__init__", lambda *a: made.append(weakref.ref(a[0])) or init(*a)
+    )
+    model = js.Heckman("y ~ t", "q ~ z", method="two-step")
+    found = study(None, selected, grid={"n": [50, 51, 52]}, estimators={"h": model})
+    gc.collect()
+    assert found.complete
+    assert sum(reference() is not None for reference in made) <= 3 < len(made)
