@@ -3,7 +3,6 @@
 import dataclasses
 import io
 import json
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxstrat.errors import DataError
+from jaxstrat.results.files import write_whole
 from jaxstrat.results.fit import Fit, Predictor
 
 FORMAT_VERSION = 1
@@ -20,7 +20,7 @@ _TABLES = ("summary", "parameters", "modes", "covariance", "tests")
 
 
 def save(fit: Fit, path: Path) -> None:
-    """Write beside `path` and then rename, so that a failure never harms an earlier file."""
+    """A failure never harms an earlier file."""
     public = [field.name for field in dataclasses.fields(fit) if not field.name.startswith("_")]
     manifest = {
         "format": "jaxstrat fit",
@@ -37,17 +37,12 @@ def save(fit: Fit, path: Path) -> None:
         tables["membership"] = membership.rename(index=str) if is_mixed else membership
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with ZipFile(partial, "w") as archive:
-            archive.writestr("manifest.json", json.dumps(manifest, indent=2))
-            for name, table in tables.items():
-                archive.writestr(f"{name}.parquet", table.to_parquet())
-            with archive.open("draws.npy", "w", force_zip64=True) as file:
-                np.save(file, np.array(list(fit._draws.values())), allow_pickle=False)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with write_whole(path) as whole, ZipFile(whole, "w") as archive:
+        archive.writestr("manifest.json", json.dumps(manifest, indent=2))
+        for name, table in tables.items():
+            archive.writestr(f"{name}.parquet", table.to_parquet())
+        with archive.open("draws.npy", "w", force_zip64=True) as file:
+            np.save(file, np.array(list(fit._draws.values())), allow_pickle=False)
 
 
 def read(path: str | Path, restore: Callable[[dict[str, Any]], Predictor]) -> Fit:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from jaxstrat import __version__
 from jaxstrat.errors import DataError
-from jaxstrat.simulation.files import write_whole
+from jaxstrat.results.files import write_whole
 from jaxstrat.simulation.grid import Cell, Grid
 
 FORMAT_VERSION = 1

@@ -12,9 +12,9 @@ from typing import Any
 
 from jaxstrat.engine.estimator import single_blas_thread
 from jaxstrat.errors import ModelError, as_texts, listed, require_choice, require_whole
+from jaxstrat.results.files import locked
 from jaxstrat.simulation import changes, performance, records, schedule
 from jaxstrat.simulation.chunk import Setup
-from jaxstrat.simulation.files import locked
 from jaxstrat.simulation.generation import FIXED_KEY, Design, Segment
 from jaxstrat.simulation.grid import Grid, shape_of
 from jaxstrat.simulation.manifest import Manifest, Planned

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxstrat.errors import DataError
+from jaxstrat.results.files import locked, write_whole
 from jaxstrat.simulation.answers import PARTS
-from jaxstrat.simulation.files import locked, write_whole
 from jaxstrat.simulation.generation import Segment, size_of
 from jaxstrat.simulation.grid import Cell
 
