@@ -12,7 +12,7 @@ LAYERS = [
     ["errors"],
     ["data", "results"],
     ["engine"],
-    ["strata", "selection", "custom", "datasets", "simulation"],
+    ["strata", "selection", "discontinuity", "custom", "datasets", "simulation"],
     ["studies"],
     ["cli"],
 ]

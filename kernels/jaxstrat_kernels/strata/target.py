@@ -31,16 +31,16 @@ class StrataTarget:
     def log_density(self, position: Array, data: Data) -> tuple[Array, Array]:
         vector, pull_back = jax.vjp(lambda point: constrain(point, data.box)[0], position)
         loglik, gradient = loglik_and_gradient(self.model, vector, data.blocks)
-        prior, prior_gradient = jax.value_and_grad(self._log_prior)(position, data)
+        prior, prior_gradient = jax.value_and_grad(self.log_prior)(position, data)
         return loglik + prior, pull_back(gradient)[0] + prior_gradient
 
     def coarse(self, data: Data) -> Data:
         return data._replace(blocks=data.blocks.astype(jnp.float32))
 
     def loglik(self, position: Array, log_density: Array, data: Data) -> Array:
-        return log_density - self._log_prior(position, data) + data.units.loglik_shift
+        return log_density - self.log_prior(position, data) + data.units.loglik_shift
 
-    def _log_prior(self, position: Array, data: Data) -> Array:
+    def log_prior(self, position: Array, data: Data) -> Array:
         if not self.bayesian:
             return jnp.zeros((), position.dtype)
         vector, log_jacobian = constrain(position, data.box)
