@@ -10,7 +10,18 @@ if TYPE_CHECKING:
     from jaxstrat.custom.design import NumPyroDesign
     from jaxstrat.custom.model import NumPyroModel
     from jaxstrat.data.files import read_table
-    from jaxstrat.data.outcomes import Bernoulli, Gaussian
+    from jaxstrat.data.outcomes import (
+        Bernoulli,
+        Categorical,
+        Gaussian,
+        LogNormal,
+        NegativeBinomial,
+        Poisson,
+        Ranking,
+        StudentT,
+        TruncatedLogNormal,
+        TruncatedNormal,
+    )
     from jaxstrat.results.fit import Fit
     from jaxstrat.saved import load
     from jaxstrat.selection.model import Heckman
@@ -18,27 +29,36 @@ if TYPE_CHECKING:
     from jaxstrat.simulation.rows import Rows
     from jaxstrat.simulation.run import simulate
     from jaxstrat.simulation.study import Study
-    from jaxstrat.strata.algebra import Intermediate, Strata, noncompliance, truncation
+    from jaxstrat.strata.algebra import Intermediate, Strata
+    from jaxstrat.strata.designs import noncompliance, truncation
     from jaxstrat.strata.model import PrincipalStrata
 
 __version__ = "0.1.0.dev0"
 
 __all__ = [
     "Bernoulli",
+    "Categorical",
     "ConvergenceWarning",
     "DataError",
     "Fit",
     "Gaussian",
     "Heckman",
     "Intermediate",
+    "LogNormal",
     "Method",
     "ModelError",
+    "NegativeBinomial",
     "NumPyroDesign",
     "NumPyroModel",
+    "Poisson",
     "PrincipalStrata",
+    "Ranking",
     "Rows",
     "Strata",
+    "StudentT",
     "Study",
+    "TruncatedLogNormal",
+    "TruncatedNormal",
     "datasets",
     "load",
     "noncompliance",
@@ -59,9 +79,21 @@ _HOMES = {
     "simulation.rows": ["Rows"],
     "simulation.run": ["simulate"],
     "simulation.study": ["Study"],
-    "strata.algebra": ["Intermediate", "Strata", "noncompliance", "truncation"],
+    "strata.algebra": ["Intermediate", "Strata"],
+    "strata.designs": ["noncompliance", "truncation"],
     "strata.model": ["PrincipalStrata"],
-    "data.outcomes": ["Bernoulli", "Gaussian"],
+    "data.outcomes": [
+        "Bernoulli",
+        "Categorical",
+        "Gaussian",
+        "LogNormal",
+        "NegativeBinomial",
+        "Poisson",
+        "Ranking",
+        "StudentT",
+        "TruncatedLogNormal",
+        "TruncatedNormal",
+    ],
 }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 
@@ -45,6 +45,12 @@ def as_texts(what: str, value: Any) -> tuple[str, ...]:
     if not isinstance(items, Collection) or not all(isinstance(item, str) for item in items):
         raise ModelError(f"`{what}` must be a list of strings, not {value!r}.")
     return tuple(items)
+
+
+def require_number(what: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise ModelError(f"`{what}` must be a number, not {value!r}.")
+    return float(value)
 
 
 def require_whole(what: str, value: Any, least: int, most: int) -> int:

@@ -15,25 +15,33 @@ from jaxstrat_kernels.strata.likelihood import loglik_and_gradient
 from synthetic import SAMPLERS, lowered, trial
 
 
-def simulate(model, vector, terms, generator):
-    """Strata, arms and outcomes from standardised parameters, in NumPy."""
-    rows, parameters = terms.shape[1], model.split(vector)
-    indices, paths = np.array(parameters.membership) @ terms, np.array(model.membership.paths)
+def simulate(model, vector, rows, generator):
+    """Strata, arms and each equation's responses and terms, from standardised parameters."""
+    size, paths = len(rows.weight), np.array(model.membership.paths)
+    indices = np.array(model.node_coefficients(vector)) @ rows.membership_terms
     if model.membership.conjugate:
         shares = np.prod(norm.cdf(paths[..., None] * indices) ** np.abs(paths)[..., None], 1)
     else:
         shares = np.exp(paths @ indices)
-    stratum = np.sum(shares.cumsum(0) / shares.sum(0) < generator.uniform(size=rows), 0)
-    arm, response = generator.integers(0, 2, rows), np.zeros(rows)
-    for cell, (member, assigned) in enumerate(model.cells):
-        index = parameters.coefficients[list(model.coefficient_index[cell])] @ terms
-        if model.scales:
-            y = generator.normal(index, np.exp(parameters.log_scales[model.scale_index[cell]]))
-        else:
-            noise = generator.normal if model.family.conjugate else generator.logistic
-            y = index + noise(size=rows) > 0
-        response = np.where((stratum == member) & (arm == assigned), y, response)
-    return stratum, arm, response
+    stratum = np.sum(shares.cumsum(0) / shares.sum(0) < generator.uniform(size=size), 0)
+    arm, responses, designs = generator.integers(0, 2, size), [], []
+    for k, (equation, own) in enumerate(zip(model.equations, rows.responses, strict=True)):
+        coefficients, log_scales = vector[model.coefficient_spans[k]], vector[model.scale_spans[k]]
+        moves = zip(equation.parents, own.directions, strict=True)
+        designs.append(own.terms + sum(responses[parent].value * move for parent, move in moves))
+        value, seen = np.zeros((2, size))
+        for cell, (member, assigned) in enumerate(equation.cells):
+            index = coefficients[list(equation.coefficient_index[cell])] @ designs[k]
+            if equation.scales:
+                y = generator.normal(index, np.exp(log_scales[equation.scale_index[cell]]))
+            else:
+                y = generator.normal(index) > 0
+            here = (stratum == member) & (arm == assigned)
+            for earlier in equation.after:
+                here &= responses[earlier].value == 0
+            value, seen = value + here * y, seen + here
+        responses.append(own._replace(value=value, observed=seen))
+    return stratum, arm, responses, designs
 
 
 SWEPT = {
@@ -46,6 +54,10 @@ SWEPT = {
     "logit membership": js.PrincipalStrata(
         js.noncompliance("z", "d"), js.Gaussian("y ~ age"), link="logit"
     ),
+    "two outcomes": js.PrincipalStrata(
+        js.truncation("z", "d", monotone="increasing"),
+        [js.Gaussian("y ~ age"), js.Categorical("level ~ y", levels=[0, 1, 2])],
+    ),
 }
 
 
@@ -54,23 +66,27 @@ SWEPT = {
 def test_the_gibbs_sweep_alone_keeps_the_joint_distribution(name):
     """Geweke's (2004) test. In a fit, the Metropolis move could hide a wrong conditional."""
     rows, replications, generator = 16, 3000, np.random.default_rng(1)
-    plan, template = lowered(SWEPT[name], trial(rows, seed=3))
+    plan, template = lowered(SWEPT[name], trial(rows, seed=3).assign(level=np.arange(rows) % 3))
     model, prior, strata = plan.layout.model, template.prior, SWEPT[name].strata
-    terms = template.blocks.rows.membership_terms[0].astype(float)
+    block = jax.tree.map(lambda leaf: leaf[0].astype(float), template.blocks.rows)
     group_of = np.array(
         [[(arm, *map(str, [member.seen_in(arm)])) for arm in (0, 1)] for member in strata.members]
     )
     numbers = {(str(arm), values): k for k, (arm, values) in enumerate(strata.groups)}
     vectors, blocks = [], []
     for _ in range(replications):
-        variances = 0.1 * prior.residual_variance / generator.exponential(size=model.scales)
+        variances = (
+            0.1 * prior.residual_variance[0] / generator.exponential(size=model.equations[0].scales)
+        )
         vectors.append(np.r_[generator.normal(prior.mean, prior.sd), 0.5 * np.log(variances)])
-        stratum, arm, y = simulate(model, vectors[-1], terms, generator)
+        stratum, arm, *outcomes = simulate(model, vectors[-1], block, generator)
         group = np.array([numbers[tuple(pair)] for pair in group_of[stratum, arm]])
-        blocks.append(plan.slots.blocks(group, np.ones(rows), y, terms, terms, np.float32))
+        blocks.append(
+            plan.slots.blocks(group, np.ones(rows), block.membership_terms, *outcomes, np.float32)
+        )
 
     def statistics(vector, blocks):
-        loglik = loglik_and_gradient(model, vector, blocks)[0]
+        loglik = loglik_and_gradient(model, vector, template._replace(blocks=blocks))[0]
         return jnp.concatenate([vector, vector**2, vector * jnp.roll(vector, 1), loglik[None]])
 
     def change(key, vector, blocks):

@@ -28,7 +28,7 @@ def test_a_stratum_that_settles_on_the_zeros_has_collapsed():
     zero = np.random.default_rng(1).uniform(size=2000) < 0.3
     fit = usual_model("y ~ 1").fit(table.assign(y=np.where(zero, 0, table.y + 5)))
     assert set(fit.summary()["status"]) == {"collapsed scale"}
-    assert "of the outcomes equal 0" in " ".join(fit.warnings)
+    assert "of the values of y equal 0" in " ".join(fit.warnings)
 
 
 def test_a_binary_outcome_is_not_normal():

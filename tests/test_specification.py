@@ -46,7 +46,7 @@ def test_default_priors_expect_equal_shares(settings, covariates):
     model, terms = plan.layout.model, data.blocks.rows.membership_terms[0, :, :600]
     vectors = generator.normal(data.prior.mean, data.prior.sd, (100_000, model.first_scale))
     units = terms.T[generator.integers(0, 600, 100_000)]
-    indices = [np.float32(np.sum(node.T * units, 1)) for node in model.split(vectors.T).membership]
+    indices = [np.float32(np.sum(node.T * units, 1)) for node in model.node_coefficients(vectors.T)]
     shares = np.mean(model.membership.probabilities(indices), 1)
     assert shares == pytest.approx([0.25] * 4, abs=0.005)
 

@@ -26,7 +26,7 @@ def absent():
 
 
 def build_model(problem):
-    structure, case = problem.model, problem.case
+    structure, case = problem.equation, problem.case
     normal, first_slope = case.family == "normal", 1 + max(problem.intercept)
 
     def cdf(x):
@@ -43,7 +43,8 @@ def build_model(problem):
     def model():
         prior = problem.prior
         vector = numpyro.sample("coefficients", distributions.Normal(prior.mean, prior.sd))
-        membership, coefficients, _ = structure.split(vector)
+        membership = problem.model.node_coefficients(vector)
+        coefficients = vector[problem.model.first_coefficient :]
         intercepts, slopes = coefficients[np.array(problem.intercept)], coefficients[first_slope:]
         if normal:
             variance = distributions.InverseGamma(1, 0.1 * prior.residual_variance)

@@ -31,16 +31,24 @@ def lay_out(settings, table):
     rows = jax.tree.map(
         lambda x: np.concatenate(x, -1)[..., : len(sample.weight)], data.blocks.rows
     )
+    (outcome,) = rows.responses
     group = plan.slots.groups_of(sample.columns, sample.weight, lambda *_: None)
 
     def subset(chosen, strata=(), cells=()):
         components = [(int(s), int(c)) for s, c in zip(strata, cells, strict=True) if s >= 0]
-        terms = rows.membership_terms.T[chosen], rows.outcome_terms[1:].T[chosen]
-        return Group(components, rows.weight[chosen], rows.response[chosen], *terms)
+        terms = rows.membership_terms.T[chosen], outcome.terms[1:].T[chosen]
+        return Group(components, rows.weight[chosen], outcome.value[chosen], *terms)
 
-    slots = zip(plan.slots.stratum.T, plan.slots.cell.T, strict=True)
+    slots = zip(plan.slots.stratum.T, plan.slots.cell(0).T, strict=True)
     groups = [subset(group == k, *allowed) for k, allowed in enumerate(slots)]
     return plan, data, groups, subset(slice(None))
+
+
+def contrasts(equation):
+    """The control and treated cells of each stratum that has an outcome in both arms."""
+    cells = equation.cells
+    both = (stratum for stratum, arm in cells if arm and (stratum, 0) in cells)
+    return {stratum: (cells.index((stratum, 0)), cells.index((stratum, 1))) for stratum in both}
 
 
 class Problem:
@@ -54,18 +62,18 @@ class Problem:
             data.prior,
             data.units,
         )
-        self.names = plan.layout.names(False).reported
-        self.intercept = [row[0] for row in self.model.coefficient_index]
+        self.names, (self.equation,) = plan.names.reported, self.model.equations
+        self.intercept = [row[0] for row in self.equation.coefficient_index]
         self.start = np.median(standardised_draws(plan.layout, vars(fit), data), 0)
 
     def in_user_units(self, vectors, shares, means):
         """Name a peer's draws, shaped (draw, ...), as jaxstrat does."""
         parameters = vectors @ self.units.matrix.T + self.units.shift
         parameters[:, self.model.first_scale :] = np.exp(parameters[:, self.model.first_scale :])
-        means = self.units.response_centre + self.units.response_scale * means
+        means = self.units.value_shift + self.units.value_scale * means
         effects = [
-            (means[:, treated] - means[:, control]) * (stratum not in self.model.excluded)
-            for stratum, (control, treated) in self.model.contrasts.items()
+            (means[:, treated] - means[:, control]) * (stratum not in self.equation.excluded)
+            for stratum, (control, treated) in contrasts(self.equation).items()
         ]
         values = np.column_stack([shares, means, *effects, parameters])
         return dict(zip(self.names, values.T[:, None], strict=True))

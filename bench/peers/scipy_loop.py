@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_ndtr
 
-from bench.peers.problem import lay_out
+from bench.peers.problem import contrasts, lay_out
 
 _TOLERANCE = 1e-4  # of the gradient, which brings an estimate within about 1e-5 of the maximum
 
@@ -25,7 +25,7 @@ def strata(settings, table):
     plan, data, groups, everyone = lay_out(settings, table)
     model, terms = plan.layout.model, np.vstack([group.membership for group in groups]).T.copy()
     node_of = [(*path, 1).index(1) for path in model.membership.paths]
-    intercept = [model.first_coefficient + row[0] for row in model.coefficient_index]
+    intercept = [model.first_coefficient + row[0] for row in model.equations[0].coefficient_index]
     ends = np.cumsum([len(group.y) for group in groups])
     parts = [
         (slice(end - len(group.y), end), group.y, group.covariates[:, 0].copy(), group.components)
@@ -65,8 +65,8 @@ def strata(settings, table):
         climb = partial(_climb, objective, covariance=data.frame @ data.frame.T)
         with np.errstate(all="ignore"):
             best = min(map(climb, data.starts), key=lambda found: found.fun).x
-        ((control, treated),) = model.contrasts.values()
-        return data.units.response_scale * (best[intercept[treated]] - best[intercept[control]])
+        ((control, treated),) = contrasts(model.equations[0]).values()
+        return data.units.value_scale[0] * (best[intercept[treated]] - best[intercept[control]])
 
     return fit
 

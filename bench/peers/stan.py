@@ -53,11 +53,11 @@ def _likelihood(problem, k, group):
         elif case.family == "binary":
             terms.append(f"p{stratum} .* {_cdf(case)}((2 * y{k} - 1) .* (index + {intercept}))")
         elif len(group.components) == 1 and not weighted:
-            scale = f"sigma[{problem.model.scale_index[cell] + 1}]"
+            scale = f"sigma[{problem.equation.scale_index[cell] + 1}]"
             lines.append(f"y{k} ~ normal(index + {intercept}, {scale});")
             terms.append(f"p{stratum}")
         else:
-            scale = f"sigma[{problem.model.scale_index[cell] + 1}]"
+            scale = f"sigma[{problem.equation.scale_index[cell] + 1}]"
             kernel = f"square(y{k} - index - {intercept}) * (-0.5 / square({scale})) - log({scale})"
             terms.append(f"p{stratum} .* exp({kernel})")
     logs = f"log({' + '.join(terms)})"
@@ -81,18 +81,19 @@ def program(problem):
     averages = [
         f"means[{cell + 1}] = dot_product(wall .* p{stratum}, {mean}(index + "
         f"intercepts[{problem.intercept[cell] + 1}])) / dot_product(wall, p{stratum});"
-        for cell, (stratum, _) in enumerate(model.cells)
+        for cell, (stratum, _) in enumerate(problem.equation.cells)
     ]
     lines = [
         "data {", *tables,
         f"vector[{model.first_scale}] centre; vector[{model.first_scale}] spread; real rate; }}",
         f"parameters {{ vector[{terms}] a; vector[{terms}] b;",
         f"vector[{1 + max(problem.intercept)}] intercepts;",
-        f"vector[{terms - 1}] slopes; vector<lower=0>[{model.scales}] variances; }}",
-        f"model {{ vector[{model.scales}] sigma = sqrt(variances); variances ~ inv_gamma(1, rate);",
+        f"vector[{terms - 1}] slopes; vector<lower=0>[{problem.equation.scales}] variances; }}",
+        f"model {{ vector[{problem.equation.scales}] sigma = sqrt(variances);",
+        "variances ~ inv_gamma(1, rate);",
         "append_row(append_row(a, b), append_row(intercepts, slopes)) ~ normal(centre, spread);",
         *(_likelihood(problem, k, group) for k, group in enumerate(problem.groups)), "}",
-        f"generated quantities {{ vector[3] shares; vector[{len(model.cells)}] means; {{",
+        f"generated quantities {{ vector[3] shares; vector[{len(problem.intercept)}] means; {{",
         *_shares(case.link, "Wall", "nall", [0, 1, 2]), f"vector[nall] index = {index};",
         *(f"shares[{k + 1}] = dot_product(wall, p{k}) / sum(wall);" for k in range(3)),
         *averages, "} }",
@@ -116,7 +117,7 @@ def _compiled(problem):
 def sample(problem, dense, warmup, draws):
     """Named draws, and Stan's own count of seconds, which leaves out reading the data."""
     prior, structure = problem.prior, problem.model
-    data = {"centre": prior.mean, "spread": prior.sd, "rate": 0.1 * float(prior.residual_variance)}
+    data = {"centre": prior.mean, "spread": prior.sd, "rate": 0.1 * prior.residual_variance.item()}
     for k, group in [*enumerate(problem.groups), ("all", problem.everyone)]:
         data |= {
             f"n{k}": len(group.y),
@@ -125,7 +126,10 @@ def sample(problem, dense, warmup, draws):
             f"W{k}": group.membership,
         }
         data |= {f"X{k}": group.covariates} if problem.case.covariates else {}
-    (a, b), coefficients, log_scales = structure.split(problem.start)
+    a, b = structure.node_coefficients(problem.start)
+    _, coefficients, log_scales = np.split(
+        problem.start, [structure.first_coefficient, structure.first_scale]
+    )
     intercepts, slopes = np.split(coefficients, [1 + max(problem.intercept)])
     start = {
         "a": a,

@@ -1,7 +1,7 @@
 """Columns of a user's table, read as numbers or refused with the reason."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,8 @@ import pandas as pd
 from jaxstrat.errors import DataError, ModelError, listed, unknown
 
 Binary = str | tuple[str, Hashable]  # a 0/1 column, or a column and the level that means 1
+Missing = Literal["at random"] | None
+MISSING = ("at random", None)
 MAX_LEVELS = 200
 PRESENT = "present"  # the column that says which rows of a simulated table exist
 
@@ -24,6 +26,12 @@ def as_binary(column: Any, role: str) -> Binary:
 
 def name_of(column: Binary) -> str:
     return column if isinstance(column, str) else column[0]
+
+
+def level_text(level: Any) -> str:
+    """A blank turns a column's 1 into 1.0, and a specification's keys are text."""
+    is_whole = isinstance(level, float | np.floating) and level.is_integer()
+    return str(int(level) if is_whole else level)
 
 
 def describe_rows(labels: pd.Index) -> str:
@@ -139,6 +147,20 @@ class Table:
             )
         return with_reference(name, _spread(codes.astype(float), where), levels, reference)
 
+    def codes(self, name: str, levels: Sequence[str], where: np.ndarray) -> np.ndarray:
+        """Each value's place among the `levels` that the user has listed."""
+        codes, found = pd.factorize(self._values(name, where))
+        places = pd.Index(levels).get_indexer(list(map(level_text, found.tolist())))[codes]
+        if (bad := places < 0).any():
+            raise DataError(
+                f"Column {name!r} has {listed(found[np.unique(codes[bad])].tolist(), 3)} in "
+                f"{describe_rows(self.labels[where][bad])}, but its levels are {listed(levels)}."
+            )
+        return _spread(places, where)
+
+    def blanks(self, name: str) -> np.ndarray:
+        return pd.isna(self._column(name).values)
+
     def groups(self, name: str) -> np.ndarray:
         """A number from 0 for each distinct value, however many there are."""
         return pd.factorize(self._values(name))[0]
@@ -166,7 +188,8 @@ class Table:
             raise DataError(
                 f"Column {name!r} is missing in {describe_rows(labels[missing])}. Fill the "
                 "values in, drop those rows yourself if they are missing completely at random, "
-                "or leave the column out of the model. If the blanks mark units with no outcome, "
+                "or leave the column out of the model. In principal strata, an outcome or an "
+                'intermediate takes missing="at random". If the blanks mark units with no outcome, '
                 "keep them, and add a 0/1 column that says who has one: strata take it in "
                 "`truncation` or `defined_if`, and Heckman as the response of `selection`."
             )

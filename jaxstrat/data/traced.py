@@ -4,10 +4,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 import pandas as pd
 
 from jaxstrat.data.checks import WHICH, Refuse
-from jaxstrat.data.table import PRESENT, Binary, Table, name_of, with_reference
+from jaxstrat.data.table import PRESENT, Binary, Table, level_text, name_of, with_reference
 from jaxstrat.errors import DataError, listed, unknown
 
 
@@ -65,6 +66,19 @@ class TracedTable(Table):
         if name not in self._levels:
             raise _undeclared(name)
         return with_reference(name, codes, self._levels[name], reference)
+
+    def codes(self, name: str, levels: Sequence[str], where: Any) -> Any:
+        texts = pd.Index(map(level_text, self._levels.get(name, [])))
+        if name in self._levels:
+            stored = np.where(texts.get_indexer(levels) < 0, np.nan, texts.get_indexer(levels))
+        else:
+            stored = pd.to_numeric(np.array(levels), errors="coerce")
+        matches, needed = self._values(name, where) == stored[:, None], self._needed(where)
+        self._refuse(needed & ~matches.any(0), f"Column {name!r} has a level that is not listed.")
+        return 1.0 * needed * matches.argmax(0)
+
+    def blanks(self, name: str) -> Any:
+        return jnp.isnan(self._column(name)) & self._present
 
     def groups(self, name: str) -> Any:
         values = self._values(name)

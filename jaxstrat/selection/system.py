@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from jaxstrat.data import formula
-from jaxstrat.data.outcomes import Bernoulli, Gaussian, Outcome
+from jaxstrat.data.outcomes import Bernoulli, Gaussian
 from jaxstrat.data.table import Binary, as_binary, name_of
 from jaxstrat.errors import ModelError, as_texts, listed, require_choice
 from jaxstrat_kernels.selection.joint import MAX_PROBITS
@@ -18,7 +18,7 @@ Role = Literal["outcome", "treatment", "selection"]
 @dataclass(frozen=True)
 class Equation:
     role: Role
-    family: Outcome  # with the formula
+    family: Gaussian | Bernoulli  # with the formula
     arms: tuple[int | None, ...]  # that have their own coefficients; None stands for both
 
     @classmethod
@@ -27,10 +27,10 @@ class Equation:
             given = Gaussian(given) if role == "outcome" else Bernoulli(given)
         if role != "outcome" and not isinstance(given, Bernoulli):
             raise ModelError(f"`{role}` must be a formula or a Bernoulli, not {given!r}.")
-        if not isinstance(given, Gaussian | Bernoulli):
-            raise ModelError(f"`outcome` must be a formula or a family, not {given!r}.")
+        if type(given) not in (Gaussian, Bernoulli):
+            raise ModelError(f"`outcome` must be a formula, Gaussian or Bernoulli, not {given!r}.")
         event = {"event": given.event} if isinstance(given, Bernoulli) else {}
-        if given != type(given)(given.formula, **event):  # type: ignore[arg-type]
+        if given != type(given)(given.formula, **event):
             raise ModelError(
                 f"In a selection model, {given.formula!r} takes no option but `event`: its link "
                 "is the probit, and `by` and `shared` say what the arms have in common."

@@ -1,18 +1,21 @@
 """Principal strata, and the table of observed groups against them."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
 import pandas as pd
 
-from jaxstrat.data.table import Binary, as_binary, name_of
-from jaxstrat.errors import ModelError, listed, require_choice
+from jaxstrat.data.table import MISSING, Binary, Missing, as_binary, name_of
+from jaxstrat.errors import ModelError, as_texts, listed, require_choice
 
 Monotone = Literal["increasing", "decreasing"] | None
 MAX_INTERMEDIATES = 6
-_RULED_OUT = {"increasing": "10", "decreasing": "01", None: None}
+EVERYONE = "all"
+_RULED_OUT = {"increasing": ["10"], "decreasing": ["01"], "unaffected": ["01", "10"], None: []}
+_MONOTONE = ("increasing", "decreasing", None)
 
 
 @dataclass(frozen=True)
@@ -20,16 +23,18 @@ class Intermediate:
     """A binary variable measured after assignment.
 
     `monotone` says that assignment can only raise it, or only lower it. With `defined_if`, it
-    exists only where that earlier intermediate is 1.
+    exists only where that earlier intermediate is 1. `missing="at random"` accepts blanks.
     """
 
     column: Binary
     monotone: Monotone = None
     defined_if: str | None = None
+    missing: Missing = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "column", as_binary(self.column, "An intermediate"))
-        require_choice("kind of monotonicity", self.monotone, _RULED_OUT)
+        require_choice("kind of monotonicity", self.monotone, _MONOTONE)
+        require_choice("setting of `missing` called", self.missing, MISSING)
 
     @property
     def name(self) -> str:
@@ -55,31 +60,51 @@ class Group(NamedTuple):
     values: str
 
 
+class Restriction(NamedTuple):
+    intermediate: str
+    kind: str
+    within: tuple[str, ...]  # patterns
+
+
 @dataclass(frozen=True, repr=False)
 class Strata:
     """Every combination of potential values that the intermediates allow.
 
     A label such as "01/*0" gives each intermediate under control and then under treatment, with
-    a star where it is undefined.
+    a star where it is undefined. Methods take strata by name, by the name of a union, or by a
+    label in which ? stands for any character.
     """
 
     assigned: Binary
     intermediates: Sequence[Intermediate]
     outcome_defined_if: str | None = None
-    members: tuple[Stratum, ...] = ()
+    # What the methods have said is kept by pattern, so that it still holds after `relax`.
+    dropped: tuple[str, ...] = ()
+    restrictions: tuple[Restriction, ...] = ()
+    renamed: tuple[tuple[str, str], ...] = ()
+    united: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "assigned", as_binary(self.assigned, "`assigned`"))
-        object.__setattr__(self, "intermediates", tuple(self.intermediates))
-        if not all(isinstance(item, Intermediate) for item in self.intermediates):
+        items = self.intermediates
+        if not isinstance(items, Sequence) or not all(isinstance(x, Intermediate) for x in items):
             raise ModelError("`intermediates` must be a list of jaxstrat.Intermediate.")
-        if not 1 <= len(self.intermediates) <= MAX_INTERMEDIATES:
+        object.__setattr__(self, "intermediates", tuple(items))
+        if not 1 <= len(items) <= MAX_INTERMEDIATES:
             raise ModelError(f"Strata need from 1 to {MAX_INTERMEDIATES} intermediates.")
         if len(set(self.columns)) < len(self.columns):
             raise ModelError(f"Assignment and intermediates must differ: {listed(self.columns)}.")
-        object.__setattr__(self, "members", self.members or self._enumerate())
+        if len(self.members) < 2:
+            raise ModelError("At least two strata must remain.")
+        names = [*self.names, *(name for name, _ in self.united)]
+        if len({EVERYONE, *names}) <= len(names) or not all(map(_is_usable, names)):
+            raise ModelError(
+                f"Names must be texts that differ from each other and from {EVERYONE!r}, and hold "
+                f"none of , > + | ?, unlike {listed(names, 40)}."
+            )
 
-    def _enumerate(self) -> tuple[Stratum, ...]:
+    @cached_property
+    def members(self) -> tuple[Stratum, ...]:
         partial: list[tuple[str, ...]] = [()]
         for number, intermediate in enumerate(self.intermediates):
             parent = intermediate.defined_if
@@ -90,13 +115,28 @@ class Strata:
                 for pairs in partial
                 for exists in ["11" if parent is None else pairs[self.position(parent)]]
                 for pair in itertools.product(*("01" if flag == "1" else "*" for flag in exists))
-                if "".join(pair) != _RULED_OUT[intermediate.monotone]
+                if "".join(pair) not in _RULED_OUT[intermediate.monotone]
             ]
-        return tuple(Stratum("/".join(pairs), pairs) for pairs in partial)
+        names, labels = dict(self.renamed), map("/".join, partial)
+        every = map(Stratum, (names.get(label, label) for label in labels), partial)
+        return tuple(stratum for stratum in every if self._allows(stratum))
+
+    def _allows(self, stratum: Stratum) -> bool:
+        return not _matches(stratum, self.dropped) and not any(
+            stratum.pairs[self.position(intermediate)] in _RULED_OUT[kind]
+            for intermediate, kind, within in self.restrictions
+            if _matches(stratum, within)
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(stratum.name for stratum in self.members)
+
+    @cached_property
+    def unions(self) -> dict[str, tuple[int, ...]]:
+        """The numbers of the strata in each union that has any."""
+        found = {name: self._matching(patterns) for name, patterns in self.united}
+        return {name: numbers for name, numbers in found.items() if numbers}
 
     @property
     def columns(self) -> list[str]:
@@ -107,27 +147,73 @@ class Strata:
         require_choice("intermediate", intermediate, self.columns[1:])
         return self.columns[1:].index(intermediate)
 
-    def number(self, name: str) -> int:
-        require_choice("stratum", name, self.names)
-        return self.names.index(name)
+    def numbers(self, *names: str) -> tuple[int, ...]:
+        """The strata that these names, unions or patterns stand for."""
+        return self._matching(self._patterns(names))
+
+    def _matching(self, patterns: Sequence[str]) -> tuple[int, ...]:
+        return tuple(k for k, stratum in enumerate(self.members) if _matches(stratum, patterns))
+
+    def _patterns(self, names: Iterable[str]) -> tuple[str, ...]:
+        known: dict[str, tuple[str, ...]] = {
+            stratum.name: (stratum.label,) for stratum in self.members
+        }
+        known |= {name: patterns for name, patterns in self.united if name in self.unions}
+        patterns: list[str] = []
+        for name in names:
+            if not (isinstance(name, str) and self._matching([name])):
+                require_choice("stratum", name, known)
+            patterns += known.get(name, [name])
+        return tuple(patterns)
 
     def drop(self, *names: str) -> Self:
         """Assume that these strata are empty."""
-        dropped = {self.number(name) for name in names}
-        kept = tuple(stratum for k, stratum in enumerate(self.members) if k not in dropped)
-        if len(kept) < 2:
-            raise ModelError("At least two strata must remain.")
-        return replace(self, members=kept)
+        return replace(self, dropped=self.dropped + self._patterns(names))
+
+    def restrict(
+        self,
+        intermediate: str,
+        to: Literal["increasing", "decreasing", "unaffected"],
+        *,
+        within: str | Sequence[str],
+    ) -> Self:
+        """Assume how assignment moves an intermediate, but only `within` some strata."""
+        self.position(intermediate)
+        require_choice("kind of restriction", to, [kind for kind in _RULED_OUT if kind])
+        new = Restriction(intermediate, to, self._patterns(as_texts("within", within)))
+        return replace(self, restrictions=(*self.restrictions, new))
+
+    def relax(self, intermediate: str) -> Self:
+        """Give up the monotonicity of an intermediate, in all strata and within any."""
+        items, number = list(self.intermediates), self.position(intermediate)
+        items[number] = replace(items[number], monotone=None)
+        kept = (
+            x
+            for x in self.restrictions
+            if x.intermediate != intermediate or x.kind not in _MONOTONE
+        )
+        return replace(self, intermediates=items, restrictions=tuple(kept))
 
     def rename(self, names: Mapping[str, str]) -> Self:
         """Give strata new names, as {old: new}."""
-        new = list(self.names)
-        for old, name in names.items():
-            new[self.number(old)] = name
-        if len(set(new)) < len(new) or any(mark in str(name) for name in new for mark in ",>+"):
-            raise ModelError(f"Names must differ and hold no comma, > or +, unlike {listed(new)}.")
-        pairs = (stratum.pairs for stratum in self.members)
-        return replace(self, members=tuple(map(Stratum, new, pairs)))
+        renamed = dict(self.renamed)
+        for old, new in names.items():
+            require_choice("stratum", old, self.names)
+            renamed[self.members[self.names.index(old)].label] = new
+        return replace(self, renamed=tuple(renamed.items()))
+
+    def union(self, name: str, *members: str) -> Self:
+        """Name a set of strata. It gets estimands of its own, and can stand for its members."""
+        if not members:
+            raise ModelError(f'Give the members of {name!r}, as in union("alive", "11/??").')
+        return replace(self, united=(*self.united, (name, self._patterns(members))))
+
+    def called(self, numbers: Iterable[int]) -> str:
+        """A short name for a set of strata."""
+        numbers = list(numbers)
+        same = (name for name, members in self.unions.items() if set(members) == set(numbers))
+        spelt_out = " + ".join(self.names[k] for k in numbers)
+        return next(same, spelt_out) if len(numbers) > 1 else spelt_out
 
     @property
     def groups(self) -> dict[Group, tuple[int, ...]]:
@@ -149,33 +235,23 @@ class Strata:
         return pd.DataFrame(rows, pd.MultiIndex.from_tuples(index, names=self.columns), self.names)
 
     def __repr__(self) -> str:
-        return self.table().map(lambda allowed: "x" if allowed else ".").to_string()
+        table = self.table().map(lambda allowed: "x" if allowed else ".").to_string()
+        unions = [
+            f"{name} = {' + '.join(self.names[k] for k in members)}"
+            for name, members in self.unions.items()
+        ]
+        return "\n".join([table, *unions])
 
 
-def _named(strata: Strata, names: Mapping[str, str]) -> Strata:
-    return strata.rename({label: name for label, name in names.items() if label in strata.names})
+def _matches(stratum: Stratum, patterns: Iterable[str]) -> bool:
+    label = stratum.label
+    return any(
+        all(wanted in ("?", found) for wanted, found in zip(pattern, label, strict=True))
+        for pattern in patterns
+        if len(pattern) == len(label)
+    )
 
 
-def noncompliance(
-    assigned: Binary, received: Binary, *, one_sided: bool = False, monotone: bool | None = True
-) -> Strata:
-    """Never-takers, compliers and always-takers; without `monotone`, defiers as well.
-
-    With `one_sided`, nobody assigned to control can receive the treatment.
-    """
-    require_choice("setting of `monotone` called", monotone, (True, "increasing", False, None))
-    require_choice("setting of `one_sided` called", one_sided, (True, False))
-    direction: Monotone = "increasing" if monotone or one_sided else None
-    strata = Strata(assigned, [Intermediate(received, direction)])
-    strata = _named(strata, {"00": "never", "01": "complier", "10": "defier", "11": "always"})
-    return strata.drop("always") if one_sided else strata
-
-
-def truncation(assigned: Binary, observed: Binary, *, monotone: Monotone = None) -> Strata:
-    """Strata by survival or response, where the outcome exists only if `observed` is 1.
-
-    "increasing" rules out the harmed, and "decreasing" the protected.
-    """
-    survival = Intermediate(observed, monotone)
-    strata = Strata(assigned, [survival], outcome_defined_if=survival.name)
-    return _named(strata, {"00": "never", "01": "protected", "10": "harmed", "11": "always"})
+def _is_usable(name: object) -> bool:
+    """Other marks would make the names of cells and estimands ambiguous."""
+    return isinstance(name, str) and name == name.strip() != "" and set(name).isdisjoint(",>+|?")

@@ -1,62 +1,89 @@
-"""The parameter vector of a strata model: one index map over (cell, term), and every name."""
+"""The parameter vector of a strata model: an index map over (cell, term), and every name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from jaxstrat.data.formula import Regressor
-from jaxstrat.data.outcomes import Outcome
+from jaxstrat.data.formula import Formula, Regressor
+from jaxstrat.data.sample import Levels
 from jaxstrat.errors import require_choice
-from jaxstrat.results.tables import Names
-from jaxstrat.strata.cells import Cells
+from jaxstrat.strata.algebra import Strata
 from jaxstrat.strata.membership import Membership
-from jaxstrat_kernels.strata.model import Model
+from jaxstrat.strata.outcomes import Placed
+from jaxstrat_kernels.strata.model import Equation, Model
+
+
+class Regression:
+    """One outcome's terms, and which cells share each coefficient. Its equations are all alike."""
+
+    def __init__(self, placed: Placed, levels: Levels, earlier: Sequence["Regression"]) -> None:
+        self.placed, self.outcome, self.cells = placed, placed.outcome, placed.cells
+        self.regressors = Formula(None, self.outcome.terms).regressors(levels)
+        first = earlier[-1].equations.stop if earlier else 0
+        self.equations: range = range(first, first + len(self.outcome.equation_names))
+        self.parents = {
+            factor: next(one for one in earlier if one.placed is parent)
+            for factor, parent in placed.parents.items()
+        }
+        # For each regressor, and for the scale, the number of the parameter that each cell uses.
+        self.partitions = [self.cells.partition(rule) for rule in ["separate", *self._sharing()]]
+        scale = self.outcome.scale_sharing
+        self.scale_index = () if scale is None else self.cells.partition(scale)
+        sizes = [1 + max(partition) for partition in self.partitions]
+        self.coefficient_index = np.array(self.partitions).T + np.cumsum([0, *sizes[:-1]])
+        self.coefficient_terms = np.repeat(np.arange(len(sizes)), sizes)
+
+    def _sharing(self) -> list[Any]:
+        slopes, terms = self.outcome.slopes, [one.term for one in self.regressors[1:]]
+        if not isinstance(slopes, Mapping):
+            self.cells.partition(slopes)  # a mistake is one even where there are no slopes
+            return [slopes] * len(terms)
+        for term in slopes:
+            require_choice("term of the outcome's formula", term, dict.fromkeys(terms))
+        return [slopes.get(term, "shared") for term in terms]
+
+    def kernel(self, number: int) -> Equation:
+        return Equation(
+            family=self.outcome.family,
+            cells=self.cells.pairs,
+            coefficient_index=tuple(map(tuple, self.coefficient_index.tolist())),
+            scale_index=self.scale_index,
+            excluded=self.cells.excluded,
+            parents=tuple(parent.equations[0] for parent in self.parents.values()),
+            after=tuple(range(self.equations[0], number)),
+        )
+
+    def labels(self, partition: tuple[int, ...]) -> list[str]:
+        return [
+            self.cells.label(cell for cell, owner in enumerate(partition) if owner == parameter)
+            for parameter in sorted(set(partition))
+        ]
 
 
 @dataclass(frozen=True)
 class Layout:
-    cells: Cells
-    outcome: Outcome
+    strata: Strata
+    regressions: tuple[Regression, ...]
     membership: Membership
-    outcome_regressors: tuple[Regressor, ...]
     membership_regressors: tuple[Regressor, ...]
 
     @cached_property
-    def partitions(self) -> list[tuple[int, ...]]:
-        """For each outcome regressor, which cells share its coefficient."""
-        slopes, regressors = self.outcome.slopes, self.outcome_regressors[1:]
-        if isinstance(slopes, Mapping):
-            for term in slopes:
-                require_choice(
-                    "term of the outcome's formula", term, {r.term: 0 for r in regressors}
-                )
-            sharing = [slopes.get(regressor.term, "shared") for regressor in regressors]
-        else:
-            sharing = [slopes] * len(regressors)
-            self.cells.partition(slopes)  # a mistake is one even where there are no slopes
-        return [self.cells.partition(rule) for rule in ["separate", *sharing]]
+    def owners(self) -> list[Regression]:
+        """The regression that each equation belongs to."""
+        return [regression for regression in self.regressions for _ in regression.equations]
 
     @cached_property
     def model(self) -> Model:
-        sizes = [1 + max(partition) for partition in self.partitions]
-        index = np.array(self.partitions).T + np.cumsum([0, *sizes[:-1]])
-        scale = self.outcome.scale_sharing
-        return Model(
-            membership=self.membership.kernel,
-            membership_terms=len(self.membership_regressors),
-            family=self.outcome.family,
-            cells=self.cells.pairs,
-            coefficient_index=tuple(map(tuple, index.tolist())),
-            scale_index=() if scale is None else self.cells.partition(scale),
-            excluded=tuple(sorted(map(self.cells.strata.number, self.cells.exclusion))),
-        )
+        equations = tuple(owner.kernel(number) for number, owner in enumerate(self.owners))
+        return Model(self.membership.kernel, len(self.membership_regressors), equations)
 
-    @cached_property
-    def coefficient_terms(self) -> np.ndarray:
-        """The outcome regressor that each coefficient multiplies."""
-        return np.repeat(np.arange(len(self.partitions)), [1 + max(p) for p in self.partitions])
+    def short(self, name: str) -> str:
+        """An outcome's name is left out of other names if it is the only one."""
+        only = len(self.regressions) == 1 and name == self.regressions[0].outcome.name
+        return "" if only else name
 
     @cached_property
     def parameter_names(self) -> list[str]:
@@ -65,31 +92,20 @@ class Layout:
             for node in self.membership.node_names
             for regressor in self.membership_regressors
         ]
-        for regressor, partition in zip(self.outcome_regressors, self.partitions, strict=True):
-            names += [
-                _indexed("outcome", label, regressor.name) for label in self._labels(partition)
-            ]
-        return names + [_indexed("sigma", label) for label in self._labels(self.model.scale_index)]
-
-    def _labels(self, partition: tuple[int, ...]) -> list[str]:
-        return [
-            self.cells.label(cell for cell, owner in enumerate(partition) if owner == parameter)
-            for parameter in sorted(set(partition))
+        names += [
+            indexed("outcome", self.short(equation), label, regressor.name)
+            for one in self.regressions
+            for equation in one.outcome.equation_names
+            for regressor, partition in zip(one.regressors, one.partitions, strict=True)
+            for label in one.labels(partition)
+        ]
+        return names + [
+            indexed(one.outcome.scale_name, self.short(one.outcome.name), label)
+            for one in self.regressions
+            for label in one.labels(one.scale_index)
         ]
 
-    def names(self, finite_sample: bool) -> Names:
-        """In the order in which `StrataTarget` reports them."""
-        strata = self.cells.strata.names
-        population = [
-            *(f"share[{name}]" for name in strata),
-            *(f"mean[{name}]" for name in self.cells.names),
-            *(f"effect[{strata[number]}]" for number in self.model.contrasts),
-        ]
-        sample = [f"sample_{name}" for name in population] if finite_sample else []
-        parameters = self.parameter_names
-        return Names(population + parameters + sample, population + sample, parameters)
 
-
-def _indexed(base: str, *parts: str) -> str:
+def indexed(base: str, *parts: str) -> str:
     inside = ", ".join(part for part in parts if part)
     return f"{base}[{inside}]" if inside else base

@@ -14,9 +14,8 @@ from jaxstrat_kernels.strata.model import Box, Units
 class Limits:
     """The coordinates are gaps between intercepts, then limited parameters, then free ones."""
 
-    def __init__(
-        self, layout: Layout, ordering: Sequence[str], supports: Mapping[int, tuple[float, float]]
-    ) -> None:
+    def __init__(self, layout: Layout, supports: Mapping[int, tuple[float, float]]) -> None:
+        ordering = [text for one in layout.regressions for text in one.placed.ordering]
         self._supports, identity = supports, np.eye(layout.model.size)
         below = _intercepts_below(layout, ordering)
         self._gaps = _differences(identity, [(k, low) for k in below for low in below[k]])
@@ -61,10 +60,12 @@ class Limits:
 
 def _intercepts_below(layout: Layout, ordering: Sequence[str]) -> dict[int, list[int]]:
     """By parameter number, the intercepts that each must exceed. Lower ones are listed earlier."""
-    intercept = (layout.model.first_coefficient + np.array(layout.partitions[0])).tolist()
     below = defaultdict(set)
-    for high, low in (pair for text in ordering for pair in layout.cells.ordered(text)):
-        below[intercept[high]].add(intercept[low])
+    for one in layout.regressions:
+        first = layout.model.coefficient_spans[one.equations[0]].start
+        intercept = [first + number for number in one.partitions[0]]
+        for high, low in (pair for text in one.placed.ordering for pair in one.cells.ordered(text)):
+            below[intercept[high]].add(intercept[low])
     try:
         return {k: sorted(below[k]) for k in list(TopologicalSorter(below).static_order())}
     except CycleError:

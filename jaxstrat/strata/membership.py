@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import groupby
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -46,39 +47,52 @@ def _fair_log_odds(nodes: int, sd: float) -> float:
 
 
 def membership_model(strata: Strata, link: str, sequence: Sequence[Any] | None) -> Membership:
-    """`sequence` orders the strata, and a nested list in it is a branch.
+    """`sequence` orders the strata, and a nested list or a union in it is a branch.
 
     Probits split each item from those after it. A logit's reference is the last stratum.
     """
-    sequence = strata.names if sequence is None else sequence
-    order = _leaves(sequence)
-    if sorted(map(strata.number, order)) != list(range(len(strata.names))):
+    everyone = range(len(strata.names))
+    tree = _by_intermediate(strata, everyone) if sequence is None else _numbered(strata, sequence)
+    order = _leaves(tree)
+    if sorted(order) != list(everyone):
         raise ModelError(f"`sequence` must hold each of {listed(strata.names, 64)} once.")
     if link == "logit":
-        if list(sequence) != order:
+        if sequence is not None and tree != order:
             raise ModelError('A nested `sequence` needs link="probit".')
-        splits = [([name], order[-1:]) for name in order[:-1]]
+        splits = [([number], order[-1:]) for number in order[:-1]]
     else:
-        splits = list(_splits(sequence))
-    sides = np.array([[(name in a) - (name in b) for a, b in splits] for name in strata.names])
-    names = [" + ".join(left) for left, _ in splits]
+        splits = list(_splits(tree))
+    sides = np.array([[(k in a) - (k in b) for a, b in splits] for k in everyone])
+    names = [strata.called(left) for left, _ in splits]
     if link == "logit":
         kernel = MultinomialLogit(_as_tuples(np.maximum(sides, 0)))
-        description = f"a multinomial logit against {order[-1]}"
+        description = f"a multinomial logit against {strata.called(order[-1:])}"
         return Membership(kernel, names, sides, Logit.stretch, description)
-    steps = "; ".join(f"{' + '.join(a)} against {' + '.join(b)}" for a, b in splits)
+    steps = "; ".join(f"{strata.called(a)} against {strata.called(b)}" for a, b in splits)
     description = f"sequential probits ({steps})"
     return Membership(SequentialProbit(_as_tuples(sides)), names, sides, 1.0, description)
 
 
-def _leaves(tree: Any) -> list[str]:
-    if not (isinstance(tree, list | tuple) and tree):
-        return [str(tree)]
-    return [leaf for branch in tree for leaf in _leaves(branch)]
+def _by_intermediate(strata: Strata, numbers: Sequence[int], depth: int = 0) -> Any:
+    """A tree that splits by the first intermediate, then within that by the second, and so on."""
+    if len(numbers) == 1:
+        return numbers[0]
+    branches = groupby(numbers, lambda number: strata.members[number].pairs[depth])
+    return [_by_intermediate(strata, list(branch), depth + 1) for _, branch in branches]
 
 
-def _splits(tree: Any) -> Iterator[tuple[list[str], list[str]]]:
-    if isinstance(tree, str):
+def _numbered(strata: Strata, tree: Any) -> Any:
+    if isinstance(tree, list | tuple) and tree:
+        return [_numbered(strata, branch) for branch in tree]
+    return _by_intermediate(strata, strata.numbers(tree))
+
+
+def _leaves(tree: Any) -> list[int]:
+    return [tree] if isinstance(tree, int) else [leaf for one in tree for leaf in _leaves(one)]
+
+
+def _splits(tree: Any) -> Iterator[tuple[list[int], list[int]]]:
+    if isinstance(tree, int):
         return
     for number, branch in enumerate(tree):
         if rest := tree[number + 1 :]:

@@ -1,5 +1,6 @@
 """Signs, in a finished fit, that the data contradict the model or say little about it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, softmax
 
+from jaxstrat.data.outcomes import Continuous, Poisson
 from jaxstrat.data.sample import Sample
 from jaxstrat.errors import listed
-from jaxstrat.strata.layout import Layout
+from jaxstrat.strata.layout import Layout, Regression
 from jaxstrat.strata.rows import Slots
-from jaxstrat_kernels.families.gaussian import VARIANCE_RATE
+from jaxstrat_kernels.families.family import VARIANCE_RATE
+from jaxstrat_kernels.families.gaussian import Gaussian
 from jaxstrat_kernels.strata.model import Data, Model
 
 _CONTRADICTION = 3.0  # binomial standard errors, which overstate those of a fitted count
@@ -19,20 +22,20 @@ _HEAVY_TIE = 0.1  # of the outcomes
 _DRAWS = 8  # over which expected counts are averaged
 
 
-def collapsed_scales(model: Model, shares: Any, scales: Any, data: Data) -> Any:
+def collapsed_scales(model: Model, shares: Any, parameters: Any, data: Data) -> Any:
     """Whether each scale's units have next to no spread, so that its default prior sets it."""
-    xp, rows, (stratum, arm) = (
-        shares.__array_namespace__(),
-        data.blocks.rows,
-        np.array(model.cells).T,
-    )
+    xp, rows, collapsed = shares.__array_namespace__(), data.blocks.rows, []
     arms = xp.stack([xp.sum(rows.weight * (rows.assigned == k), dtype=float) for k in (0, 1)])
-    units = (shares[stratum] * arms[arm]) @ np.eye(model.scales)[list(model.scale_index)]
-    # The prior adds twice its rate to a sum of squares, which is about `units * variance`.
-    from_prior = 2 * VARIANCE_RATE * data.prior.residual_variance
-    variance = (scales / data.units.response_scale) ** 2
-    collapsed = (units > 50) & (from_prior > 0.4 * units * variance)
-    return collapsed & data.prior.is_default[model.first_scale :]
+    for k, (equation, span) in enumerate(zip(model.equations, model.scale_spans, strict=True)):
+        if not equation.scales:
+            continue
+        stratum, arm = np.array(equation.cells).T
+        units = (shares[stratum] * arms[arm]) @ np.eye(equation.scales)[list(equation.scale_index)]
+        # The prior adds twice its rate to a sum of squares, which is about `units * variance`.
+        from_prior = 2 * VARIANCE_RATE * data.prior.residual_variance[k]
+        variance = (parameters[span] / xp.exp(data.units.shift[span])) ** 2
+        collapsed.append((units > 50) & (from_prior > 0.4 * units * variance))
+    return xp.concatenate(collapsed) & data.prior.is_default[model.first_scale :]
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Misfit:
     def warnings(self) -> tuple[str, ...]:
         found = [
             self._contradicted_group(),
-            self._tied_outcomes() or self._misshapen_group(),
+            *(self._tied(one) or self._misshapen(one) for one in self.layout.regressions),
             *self._empty_groups(),
             self._unidentified_shares(),
             self._held_by_prior(),
@@ -74,7 +77,7 @@ class Misfit:
         by_arm = np.transpose([(assigned == arm) * self.sample.weight for arm in (0, 1)])
 
         def shares(vector: np.ndarray) -> np.ndarray:
-            indices = np.array(model.split(vector).membership) @ terms  # type: ignore[arg-type]
+            indices = np.array(model.node_coefficients(vector)) @ terms
             if not model.membership.conjugate:
                 return softmax(paths @ indices, 0)
             taken = ndtr(indices)
@@ -85,70 +88,79 @@ class Misfit:
 
     def _contradicted_group(self) -> str | None:
         strata, arm = self.slots.strata, self.slots.arm
+        if self._observed[len(strata.groups) :].any():
+            return None  # the complete rows need not be typical of all
         expected = np.sum(self.slots.allows * self._expected.T[arm], 1)
         size = np.bincount(arm, self._observed)[arm]
         # Only a group that is too small is named, since each has a counterpart that is too large.
         errors = (expected - self._observed) / np.sqrt(expected * (1 - expected / size) + 1)
-        worst = int(errors.argmax())
+        worst = int(errors[: len(strata.groups)].argmax())
         if not errors[worst] > _CONTRADICTION:
             return None
         return (
             f"The data contradict the model, so do not trust these estimates. It expects "
             f"{expected[worst]:,.0f} units with {strata.describe(list(strata.groups)[worst])}, and "
-            f"there are {self._observed[worst]:,.0f}. Either the outcome is far from "
-            f"{self.layout.outcome.description} within strata, and the strata have bent to fit its "
+            f"there are {self._observed[worst]:,.0f}. Either an outcome is far from its family "
+            "within strata, and the strata have bent to fit its "
             "shape; or monotonicity fails, as when the wrong level of a column counts as 1."
         )
 
-    def _tied_outcomes(self) -> str | None:
-        if not self.layout.model.scales:
+    def _tied(self, regression: Regression) -> str | None:
+        outcome, number = regression.outcome, regression.equations[0]
+        if not isinstance(outcome, Continuous):
             return None
-        seen = self._by_row(self.data.blocks.rows.observed) > 0
+        seen = self._by_row(self.data.blocks.rows.responses[number].observed) > 0
         with np.errstate(all="ignore"):
-            response = self.layout.outcome.response.evaluate(self.sample.columns, np)
+            response = outcome.response.evaluate(self.sample.columns, np)
         values, codes = np.unique(response[seen], return_inverse=True)
         counts = np.bincount(codes, self.sample.weight[seen])
         if counts.max() < max(10, _HEAVY_TIE * counts.sum()):
             return None
         return (
-            f"{counts.max() / counts.sum():.0%} of the outcomes equal {values[counts.argmax()]:g}, "
-            "which no normal distribution can produce. A stratum may be describing that value and "
-            "not its units. Check the answer against a Bernoulli model for a threshold."
+            f"{counts.max() / counts.sum():.0%} of the values of {outcome.name} equal "
+            f"{values[counts.argmax()]:g}, which no continuous distribution can produce. A stratum "
+            "may be describing that value and not its units. Check the answer against a Bernoulli "
+            "model for a threshold."
         )
 
-    def _misshapen_group(self) -> str | None:
+    def _misshapen(self, regression: Regression) -> str | None:
         """A group of one stratum shows the outcome's shape without any mixing."""
-        model, rows, weight = self.layout.model, self.data.blocks.rows, self.sample.weight
-        if not model.scales:
+        outcome, number = regression.outcome, regression.equations[0]
+        if not isinstance(outcome.family, Gaussian) and not isinstance(outcome, Poisson):
             return None
-        coefficients = np.median(self.vectors[:, model.first_coefficient : model.first_scale], 0)
-        fitted = np.float32(coefficients) @ rows.slots[0].design
-        residuals = self._by_row(rows.response - fitted)
-        for number, group in enumerate(self.slots.strata.groups):
-            size, own = self._observed[number], self._group == number
-            if size < 30 or np.sum(self.slots.cell[:, number] >= 0) != 1:
-                continue
-            share = weight[own] / size
-            centred = residuals[own] - share @ residuals[own]
-            squares = centred**2 / max(share @ centred**2, 1e-30)
-            skewness = abs(share @ (np.sign(centred) * squares**1.5))
-            kurtosis = share @ squares**2
-            # Each must be both large and five standard errors from a normal's.
-            if skewness > max(1, 12 / size**0.5) or kurtosis - 3 > max(3, 25 / size**0.5):
+        for where, response, index, weight in self._unmixed_groups(number):
+            if isinstance(outcome, Poisson):
+                mean = np.exp(self.data.constants[number]["log_centre"] + index)
+                sign, remedy = _overdispersion(response, mean, weight), "Use NegativeBinomial."
+            else:
+                sign = _skew_or_tails(response - index, weight)
+                remedy = "Transform the outcome, or use another family."
+            if sign:
                 return (
-                    f"The outcome is far from normal where {self.slots.strata.describe(group)}, "
-                    f"which is one stratum (skewness {skewness:.1f}, kurtosis {kurtosis:.0f}). "
-                    "Elsewhere the model takes such a shape for a mixture of strata, and the "
-                    "effects can be far off, even under exclusion. Transform the outcome."
+                    f"{outcome.name} is far from {outcome.description} where {where}, which is one "
+                    f"stratum ({sign}). Elsewhere the model takes such a shape for a mixture of "
+                    f"strata, and the effects can be far off, even under exclusion. {remedy}"
                 )
         return None
+
+    def _unmixed_groups(self, equation: int) -> Iterator[tuple[str, Any, Any, Any]]:
+        """A description of each that is not tiny, and its responses, fitted indices and weights."""
+        rows, span = self.data.blocks.rows, self.layout.model.coefficient_spans[equation]
+        coefficients = np.float32(np.median(self.vectors[:, span], 0))
+        index = self._by_row(coefficients @ rows.slots[0].placements[equation].design)
+        response, seen = map(self._by_row, rows.responses[equation][:2])
+        for number, (group, allowed) in enumerate(self.slots.strata.groups.items()):
+            own = (self._group == number) & (seen > 0)
+            if len(allowed) == 1 and self.sample.weight[own].sum() >= 30:
+                where = self.slots.strata.describe(group)
+                yield where, response[own], index[own], self.sample.weight[own]
 
     def _empty_groups(self) -> list[str]:
         strata = self.slots.strata
         return [
             f"No unit has {strata.describe(group)}. If none can, rule out "
             f"{listed(strata.names[k] for k in allowed)} by `one_sided`, `monotone` or `drop`."
-            for (group, allowed), size in zip(strata.groups.items(), self._observed, strict=True)
+            for (group, allowed), size in zip(strata.groups.items(), self._observed, strict=False)
             if not size
         ]
 
@@ -176,3 +188,20 @@ class Misfit:
             f"The default prior holds up {names}: the data say little there, or a covariate "
             "separates a binary response. Try other priors."
         )
+
+
+def _skew_or_tails(residuals: np.ndarray, weight: np.ndarray) -> str | None:
+    size, share = weight.sum(), weight / weight.sum()
+    centred = residuals - share @ residuals
+    squares = centred**2 / max(share @ centred**2, 1e-30)
+    skewness, kurtosis = abs(share @ (np.sign(centred) * squares**1.5)), share @ squares**2
+    # Each must be both large and five standard errors from a normal's.
+    if skewness > max(1, 12 / size**0.5) or kurtosis - 3 > max(3, 25 / size**0.5):
+        return f"skewness {skewness:.1f}, kurtosis {kurtosis:.0f}"
+    return None
+
+
+def _overdispersion(counts: np.ndarray, mean: np.ndarray, weight: np.ndarray) -> str | None:
+    ratio = weight @ (counts - mean) ** 2 / (weight @ mean)
+    error = np.sqrt(weight @ (mean + 2 * mean**2)) / (weight @ mean)
+    return f"variance {ratio:.1f} times the mean" if ratio > 1 + max(0.3, 5 * error) else None

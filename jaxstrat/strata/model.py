@@ -1,10 +1,9 @@
 """The principal-stratification estimator."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
-
-import numpy as np
 
 from jaxstrat.data import formula
 from jaxstrat.data.outcomes import LINKS, Outcome
@@ -12,14 +11,16 @@ from jaxstrat.data.sample import Levels, Sample, Schema
 from jaxstrat.data.table import Table
 from jaxstrat.engine.estimator import Effort, Estimator, checked_arrays
 from jaxstrat.engine.methods import METHODS
-from jaxstrat.errors import ModelError, as_texts, listed, require_choice, require_whole
+from jaxstrat.errors import ModelError, listed, require_choice, require_whole
 from jaxstrat.strata.algebra import Strata
-from jaxstrat.strata.cells import Cells
-from jaxstrat.strata.layout import Layout
+from jaxstrat.strata.derived import Definition, check_definitions
+from jaxstrat.strata.layout import Layout, Regression
 from jaxstrat.strata.limits import Limits
 from jaxstrat.strata.membership import membership_model
+from jaxstrat.strata.outcomes import ByOutcome, Placed, by_outcome, place
 from jaxstrat.strata.plan import StrataPlan
 from jaxstrat.strata.priors import check_distribution
+from jaxstrat.strata.responses import read_outcome
 from jaxstrat.strata.rows import read_strata
 
 MAX_STRATA = 32
@@ -31,14 +32,19 @@ class PrincipalStrata(Estimator):
 
     Args:
         strata: Who is who, from `noncompliance`, `truncation` or `Strata`.
-        outcome: A `Gaussian` or a `Bernoulli`.
-        membership: The covariates that predict the stratum; by default the outcome's.
+        outcome: A family such as `Gaussian`, or a list of them to model jointly. A later one's
+            formula may use an earlier one.
+        membership: The covariates that predict the stratum; by default the outcomes'.
         link: "probit" for sequential probits, or "logit" for a multinomial logit.
-        sequence: The order of the probits, with nested lists for a tree. For a logit, the last
-            stratum is the reference.
-        exclusion: The strata whose outcome does not depend on assignment.
-        ordering: Assumed orderings of means at the average covariates, as "always > protected".
+        sequence: The order of the probits, with nested lists or unions for a tree; by default
+            a tree by intermediate. For a logit, the last stratum is the reference.
+        exclusion: The strata whose outcome does not depend on assignment, for all outcomes or as
+            {outcome: strata}.
+        ordering: Assumed orderings of means at the average covariates, as "always > protected";
+            with several outcomes, as {outcome: orderings}.
         priors: NumPyro distributions in the data's units, by parameter name; `*` is a wildcard.
+        estimands: Further ones, by name: functions of a dict of the others and the parameters.
+        whole_sample: Whether to add the estimands for all strata together.
         finite_sample: Whether to add the estimands for the sample's own units.
         method: "auto", "gibbs", "hmc", "nuts" or "ml". The model never depends on it.
         starts: How many starts the search for modes gets; by default two for each arrangement
@@ -46,14 +52,16 @@ class PrincipalStrata(Estimator):
     """
 
     strata: Strata
-    outcome: Outcome
+    outcome: Outcome | Sequence[Outcome]
     _: KW_ONLY
     membership: str | None = None
     link: Literal["probit", "logit"] = "probit"
     sequence: Sequence[Any] | None = None
-    exclusion: Sequence[str] = ()
-    ordering: Sequence[str] = ()
+    exclusion: ByOutcome = ()
+    ordering: ByOutcome = ()
     priors: Mapping[str, Any] = field(default_factory=dict)
+    estimands: Mapping[str, Definition] = field(default_factory=dict)
+    whole_sample: bool = False
     finite_sample: bool = False
     method: Literal["auto", "gibbs", "hmc", "nuts", "ml"] = "auto"
     starts: int | None = None
@@ -65,8 +73,10 @@ class PrincipalStrata(Estimator):
             raise ModelError(
                 f"There are {len(self.strata.names)} strata; the limit is {MAX_STRATA}."
             )
-        if not isinstance(self.outcome, Outcome):
-            raise ModelError('`outcome` must be one family, such as jaxstrat.Gaussian("y ~ x").')
+        if not self.outcomes or not all(isinstance(one, Outcome) for one in self.outcomes):
+            raise ModelError(
+                '`outcome` must be a family, such as jaxstrat.Gaussian("y ~ x"), or a list of them.'
+            )
         require_choice("link", self.link, LINKS)
         require_choice("method", self.method, METHODS)
         if self.starts is not None:
@@ -76,8 +86,10 @@ class PrincipalStrata(Estimator):
         if self.finite_sample and self.method == "ml":
             raise ModelError('Finite-sample estimands need a sampler, not method="ml".')
         for name in ("exclusion", "ordering"):
-            object.__setattr__(self, name, as_texts(name, getattr(self, name)))
-        require_choice("setting of `finite_sample` called", self.finite_sample, (True, False))
+            object.__setattr__(self, name, by_outcome(name, getattr(self, name)))
+        for name in ("whole_sample", "finite_sample"):
+            require_choice(f"setting of `{name}` called", getattr(self, name), (True, False))
+        object.__setattr__(self, "estimands", check_definitions(self.estimands or {}))
         if not isinstance(self.priors or {}, Mapping):
             raise ModelError("`priors` must be a dict from parameters' names to distributions.")
         object.__setattr__(self, "priors", dict(self.priors or {}))
@@ -85,55 +97,61 @@ class PrincipalStrata(Estimator):
             check_distribution(name, distribution)
         self._check_covariates()
         # Whatever needs no data is found wrong now, not at the first fit.
-        Limits(self.layout(()), self.ordering, {})
+        Limits(self.layout(()), {})
+
+    @property
+    def outcomes(self) -> tuple[Outcome, ...]:
+        return tuple(self.outcome) if isinstance(self.outcome, Sequence) else (self.outcome,)
 
     @property
     def columns(self) -> set[str]:
         """Every column that the model reads."""
-        return {*self.strata.columns, *self.outcome.response.columns, *self._covariates}
+        return {*self.strata.columns, *self._responses, *_columns_in(self._terms)}
+
+    @cached_property
+    def _placed(self) -> list[Placed]:
+        return place(self.strata, self.outcomes, self.exclusion, self.ordering)
 
     @property
-    def _covariates(self) -> set[str]:
-        terms = (*self.outcome.terms, *self._membership_terms)
-        return {column for term in terms for factor in term for column in factor.columns}
+    def _responses(self) -> set[str]:
+        return {column for one in self.outcomes for column in one.response.columns}
+
+    @property
+    def _terms(self) -> list[formula.Term]:
+        return [*(term for one in self.outcomes for term in one.terms), *self._membership_terms]
+
+    @property
+    def _membership_terms(self) -> tuple[formula.Term, ...]:
+        if self.membership is not None:
+            return formula.parse(self.membership, response=False).terms
+        terms = {frozenset(term): term for one in self._placed for term in one.baseline_terms}
+        return tuple(terms.values())
 
     def _check_covariates(self) -> None:
-        response = self.outcome.response.columns
-        if late := self._covariates.intersection([*self.strata.columns, *response]):
+        late = _columns_in(self._terms).intersection(self.strata.columns)
+        if late := late | (_columns_in(self._membership_terms) & self._responses):
             raise ModelError(
                 f"Covariates must be fixed before assignment, unlike {listed(sorted(late))}. Each "
                 "stratum already has its own intercept in each arm."
             )
-        if both := set(response).intersection(self.strata.columns):
-            raise ModelError(f"{listed(both)} cannot define the strata and be the outcome too.")
-
-    @property
-    def _membership_terms(self) -> tuple[formula.Term, ...]:
-        if self.membership is None:
-            return self.outcome.terms
-        return formula.parse(self.membership, response=False).terms
-
-    @property
-    def _defined_if(self) -> str | None:
-        return self.outcome.defined_if or self.strata.outcome_defined_if
 
     def layout(self, levels: Levels) -> Layout:
+        regressions: list[Regression] = []
+        for placed in self._placed:
+            regressions.append(Regression(placed, levels, regressions))
         return Layout(
-            Cells(self.strata, self._defined_if, tuple(self.exclusion)),
-            self.outcome,
+            self.strata,
+            tuple(regressions),
             membership_model(self.strata, self.link, self.sequence),
-            formula.Formula(None, self.outcome.terms).regressors(levels),
             formula.Formula(None, self._membership_terms).regressors(levels),
         )
 
     def read(self, table: Table) -> Sample:
         columns = read_strata(self.strata, table)
-        everywhere = np.ones(len(table.labels), bool)
-        defined = everywhere if self._defined_if is None else columns[self._defined_if] == 1
-        covariates, levels = formula.read_covariates(
-            table, self.outcome.terms + self._membership_terms
-        )
-        sample = Sample.of(table, self.outcome.read(table, defined) | covariates | columns, levels)
+        covariates, levels = formula.read_covariates(table, self._terms, done=self._responses)
+        for placed in self._placed:
+            covariates = read_outcome(placed, table, columns) | covariates
+        sample = Sample.of(table, covariates | columns, levels)
         return (
             sample.expanded() if self.method == "gibbs" or self.finite_sample else sample.merged()
         )
@@ -153,6 +171,8 @@ class PrincipalStrata(Estimator):
         sample = bayesian.read(Table(table, counts))
         # NumPyro works in whatever precision JAX is set to, so the rows must not limit it.
         plan = bayesian.lower(replace(sample.schema, heavy=True), Effort())
-        return as_numpyro(
-            plan.target, checked_arrays(plan, sample), plan.layout.names(False).reported
-        )
+        return as_numpyro(plan.target, checked_arrays(plan, sample), plan.names.reported)
+
+
+def _columns_in(terms: Iterable[formula.Term]) -> set[str]:
+    return {column for term in terms for factor in term for column in factor.columns}

@@ -1,30 +1,36 @@
 """A principal-strata model lowered for one schema: its stages, and its data as arrays."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxstrat.data.checks import WHICH, Refuse, require_finite
+from jaxstrat.data.checks import Refuse
 from jaxstrat.data.design import standardise
+from jaxstrat.data.outcomes import Continuous
 from jaxstrat.data.padding import Blocking
 from jaxstrat.data.sample import Sample, Schema
 from jaxstrat.engine import methods
 from jaxstrat.engine.estimator import Effort
-from jaxstrat.errors import ModelError
+from jaxstrat.errors import ModelError, listed
 from jaxstrat.results.columns import EVERY, Columns, columns_of, posterior_mean
 from jaxstrat.results.fit import Fit
-from jaxstrat.results.tables import ADVICE, tabulate
+from jaxstrat.results.tables import ADVICE, Names, tabulate
 from jaxstrat.strata import units as unit_level
 from jaxstrat.strata import wording
+from jaxstrat.strata.derived import declared
+from jaxstrat.strata.estimands import ratios
 from jaxstrat.strata.limits import Limits
 from jaxstrat.strata.misfit import Misfit, collapsed_scales
 from jaxstrat.strata.priors import Priors
+from jaxstrat.strata.responses import Prepared, prepare
 from jaxstrat.strata.rows import Slots
 from jaxstrat.strata.starts import Pilot, Starts
 from jaxstrat_kernels.status import Status
+from jaxstrat_kernels.strata.estimands import Estimands
 from jaxstrat_kernels.strata.model import Data, Units
 from jaxstrat_kernels.strata.target import StrataTarget
 
@@ -43,16 +49,17 @@ class StrataPlan:
             raise ModelError(
                 f"The model has {model.size:,} parameters; the limit is {MAX_PARAMETERS:,}."
             )
-        self.names = layout.names(settings.finite_sample)
+        self.names, estimands = self._reported()
         self.slots = Slots(settings.strata, model)
         self.starts = Starts(layout, self.slots, settings.starts)
         stated = Priors(layout, settings.priors)
         supports = stated.supports  # this checks the priors' names, for every method
         self.priors = stated if bayesian else Priors(layout, {})
-        self.limits = Limits(layout, settings.ordering, supports if bayesian else {})
+        self.limits = Limits(layout, supports if bayesian else {})
         self.dtype = np.float32 if bayesian and not schema.heavy else np.float64
-        self.target = StrataTarget(model, bayesian, settings.finite_sample)
+        self.target = StrataTarget(model, estimands, bayesian, settings.finite_sample)
 
+        homes = {type(one.family).__module__.partition(".")[0] for one in model.equations}
         self.program = methods.program(
             self.target,
             settings.method,
@@ -60,83 +67,79 @@ class StrataPlan:
             rows=math.prod(Blocking.of(schema.rows)),
             starts=self.starts.count,
             coarse=not schema.heavy,
-            storable=not self.priors.stated,
+            storable=not self.priors.stated and homes == {"jaxstrat_kernels"},
         )
+
+    def _reported(self) -> tuple[Names, Estimands]:
+        """In the order of `StrataTarget.report`."""
+        settings, parameters = self.settings, self.layout.parameter_names
+        names, built_in = zip(*ratios(self.layout, settings.whole_sample), strict=True)
+        population = [*names, *settings.estimands]
+        sample = [f"sample_{name}" for name in population] if settings.finite_sample else []
+        reported = population + parameters + sample
+        if twice := [name for name, uses in Counter(reported).items() if uses > 1]:
+            raise ModelError(f"Two quantities would be called {listed(twice)}. Rename one.")
+        estimands = declared(Estimands(built_in), settings.estimands, [*names, *parameters])
+        return Names(reported, population + sample, parameters), estimands
 
     def arrays(self, columns: Mapping[str, Any], weight: Any, refuse: Refuse) -> Data:
-        xp, layout, outcome = weight.__array_namespace__(), self.layout, self.settings.outcome
+        xp, layout = weight.__array_namespace__(), self.layout
         group = self.slots.groups_of(columns, weight, refuse)
-        observed = xp.asarray(self.slots.cell[0] >= 0)[group] & (weight > 0)
-        name, defined_if = outcome.response.text, layout.cells.defined_if
-        among = f" among the rows where {defined_if!r} is 1" if defined_if else ""
-        refuse(
-            xp.stack(
-                [
-                    weight @ (observed & (xp.asarray(self.slots.arm)[group] == arm)) == 0
-                    for arm in (0, 1)
-                ]
-            ),
-            f"No unit in the {WHICH} arm has an outcome: {name!r} exists only{among}.",
-            ["control", "treated"],
-        )
-
-        response = xp.where(observed, outcome.response.evaluate(columns, xp), 0.0)
-        require_finite(response, name, refuse)
-        centre, scale = outcome.standard_scale(response, weight * observed, refuse)
-        response = observed * (response - centre) / scale
+        equations: list[Prepared] = []
+        for regression in layout.regressions:
+            equations += prepare(regression, columns, weight, equations, refuse)
         membership = standardise(layout.membership_regressors, columns, weight, refuse)
-        classes = [layout.partitions.index(partition) for partition in layout.partitions]
-        design = standardise(
-            layout.outcome_regressors, columns, weight * observed, refuse, among, classes
-        )
 
         in_group = 1.0 * (group == xp.arange(len(self.slots.arm))[:, None])
-        pilot = Pilot.of(response, design.terms, weight, observed, in_group)
-        if layout.model.scales:
-            refuse(
-                pilot.variance < 1e-10,
-                f"The covariates and groups give {name!r} exactly.",
-            )
-        units = self._units(membership.matrix, design.matrix, centre, scale, weight @ observed)
+        pilots = [Pilot.of(one, weight, in_group) for one in equations]
+        units = self._units(membership.matrix, equations, weight)
         box = self.limits.box(units)
-        starts, sizes = self.starts.positions(pilot)
-        frame = xp.diag(self.starts.precision(pilot, sizes) ** -0.5)
+        starts, precision = self.starts.positions(in_group @ weight, pilots)
+        frame = xp.diag(precision**-0.5)
         if box is not None:
             frame = xp.linalg.cholesky(box.matrix @ frame**2 @ box.matrix.T)
-        blocks = self.slots.blocks(
-            group, weight, response, membership.terms, design.terms, self.dtype
+        responses, standardised, designs = zip(*equations, strict=True)
+        terms = [design.terms for design in designs]
+        return Data(
+            self.slots.blocks(group, weight, membership.terms, responses, terms, self.dtype),
+            tuple({k: xp.asarray(x) for k, x in one.constants.items()} for one in standardised),
+            units,
+            self.priors.prior(self._residual_variances(pilots, refuse)),
+            box,
+            starts,
+            frame,
         )
-        return Data(blocks, units, self.priors.prior(pilot.variance), box, starts, frame)
 
-    def _units(
-        self, membership: Any, outcome: Any, centre: Any, scale: Any, outcomes: Any
-    ) -> Units:
-        """Undo the standardisation: a cell's coefficients are `scale * outcome.T @ standard`."""
-        xp, model, term = (
-            membership.__array_namespace__(),
-            self.layout.model,
-            self.layout.coefficient_terms,
-        )
-        index = np.array(model.coefficient_index)
-        meet_in_a_cell = np.zeros((model.coefficients,) * 2)
-        meet_in_a_cell[index[:, :, None], index[:, None, :]] = 1
-        parts = [
-            (0, xp.kron(xp.eye(model.nodes), membership.T)),
-            (model.first_coefficient, scale * meet_in_a_cell * outcome.T[term[:, None], term]),
-            (model.first_scale, xp.eye(model.scales)),
-        ]
+    def _residual_variances(self, pilots: Sequence[Pilot], refuse: Refuse) -> Any:
+        variances = []
+        for pilot, owner in zip(pilots, self.layout.owners, strict=True):
+            if is_spread := isinstance(owner.outcome, Continuous):
+                message = f"The covariates and groups give {owner.outcome.name!r} exactly."
+                refuse(pilot.variance < 1e-10, message)
+            variances.append(is_spread * pilot.variance)
+        return pilots[0].size.__array_namespace__().stack(variances)
+
+    def _units(self, membership: Any, equations: Sequence[Prepared], weight: Any) -> Units:
+        """Undo the standardisation: a cell's coefficients are `scale * design.T @ standard`."""
+        xp, model = weight.__array_namespace__(), self.layout.model
+        parts = [(0, xp.kron(xp.eye(model.nodes), membership.T))]
+        parts += [(model.first_scale, xp.eye(model.size - model.first_scale))]
+        shifts, log_scales, loglik = [xp.zeros(model.first_coefficient)], [], 0.0
+        for number, (response, standardised, design) in enumerate(equations):
+            owner, (shift, scale) = self.layout.owners[number], standardised.linear_index
+            index, term = owner.coefficient_index, owner.coefficient_terms
+            meet_in_a_cell = np.zeros((len(term),) * 2)
+            meet_in_a_cell[index[:, :, None], index[:, None, :]] = 1
+            block = scale * meet_in_a_cell * design.matrix.T[term[:, None], term]
+            parts.append((model.coefficient_spans[number].start, block))
+            shifts.append(shift * xp.asarray(term == 0))
+            log_scales.append(xp.full(model.equations[number].scales, xp.log(scale)))
+            loglik = loglik + weight @ (response.observed * standardised.log_constant)
         matrix: Any = sum(
             xp.pad(part, (first, model.size - first - len(part))) for first, part in parts
         )
-        log_scale = xp.log(scale)
-        shift = [
-            xp.zeros(model.first_coefficient),
-            centre * (term == 0),
-            xp.full(model.scales, log_scale),
-        ]
-        return Units(
-            matrix, xp.concatenate(shift), *map(xp.asarray, (centre, scale, -outcomes * log_scale))
-        )
+        values = xp.asarray([one.standardised.value for one in equations]).T
+        return Units(matrix, xp.concatenate(shifts + log_scales), *values, xp.asarray(loglik))  # type: ignore[call-arg]
 
     def columns(self, raw: Any, data: Data, wanted: Any) -> Columns:
         columns, collapsed = columns_of(raw, wanted), self._collapsed(raw, data).any()
@@ -148,11 +151,10 @@ class StrataPlan:
     def _collapsed(self, raw: Any, data: Data) -> Any:
         """Which scales only the prior keeps above 0. Maximum likelihood has its own floor."""
         model = self.layout.model
-        if not (self.target.bayesian and model.scales):
-            return np.zeros(model.scales, bool)
+        if not self.target.bayesian or model.first_scale == model.size:
+            return np.zeros(model.size - model.first_scale, bool)
         means, first = posterior_mean(raw), self.names.reported.index(self.names.parameters[0])
-        scales = means[first + model.first_scale : first + model.size]
-        return collapsed_scales(model, means[: model.strata], scales, data)
+        return collapsed_scales(model, means[: model.strata], means[first:], data)
 
     def result(self, raw: Any, data: Data, sample: Sample) -> Fit:
         fields = tabulate(raw, self.columns(raw, data, EVERY), self.names, self.effort.ess)
@@ -176,7 +178,7 @@ class StrataPlan:
                 unit_level.membership_table,
                 self.layout.model,
                 vectors,
-                data.blocks,
+                data,
                 sample.row_of,
                 sample.labels,
                 self.settings.strata.names,

@@ -57,16 +57,21 @@ class Priors:
         # However many slopes there are, together they add one intercept's variance to an index.
         node_sd = stretch * np.where(is_first, 1, max(model.membership_terms - 1, 1) ** -0.5)
         centres = layout.membership.equal_shares(variance=min(model.membership_terms, 2))
-        intercept_sd, slope_sd = layout.outcome.prior_sd(max(len(layout.partitions) - 1, 1))
-        sd = np.where(layout.coefficient_terms == 0, intercept_sd, slope_sd)
+        means, sds = [np.outer(centres, is_first).ravel()], [np.tile(node_sd, model.nodes)]
+        for regression in layout.regressions:
+            outcome, slopes = regression.outcome, len(regression.regressors) - 1
+            is_intercept = regression.coefficient_terms == 0
+            for centre in outcome.prior_intercepts(slopes):
+                means.append(centre * is_intercept)
+                sds.append(np.where(is_intercept, *outcome.prior_sd(max(slopes, 1))))
         custom = tuple(
             (np.array(numbers), jax.tree.map(lambda x: np.asarray(x, float), distribution))
             for key, distribution in self.stated.items()
             if (numbers := [number for number, owner in self._owner.items() if owner == key])
         )
         fields: dict[str, Any] = {
-            "mean": np.concatenate([np.outer(centres, is_first).ravel(), np.zeros_like(sd)]),
-            "sd": np.concatenate([np.tile(node_sd, model.nodes), sd]),
+            "mean": np.concatenate(means),
+            "sd": np.concatenate(sds),
             "is_default": ~np.isin(np.arange(model.size), list(self._owner)),
             "custom": custom,
         }

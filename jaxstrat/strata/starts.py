@@ -6,13 +6,16 @@ arrangement may hold a mode. So there is a start for each arrangement, and furth
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxstrat.data.outcomes import Continuous
 from jaxstrat.strata.layout import Layout
+from jaxstrat.strata.responses import Prepared
 from jaxstrat.strata.rows import Slots
 from jaxstrat_kernels.control import repeat
 
@@ -21,32 +24,45 @@ _SEPARATION = 1.2  # between the highest and lowest component of a group, in the
 
 
 class Pilot(NamedTuple):
-    """A least-squares look at the data, on the standardised scale."""
+    """A least-squares look at one equation's data, on the standardised scale."""
 
     slopes: Any
     variance: Any  # of the residuals, about the covariates and the groups
-    size: Any  # of each group
+    information: Any  # about the index, from one unit
+    size: Any  # the responses in each group
     mean: Any  # of each group, at the average covariates
     sd: Any  # of each group's residuals
 
     @classmethod
-    def of(cls, response: Any, terms: Any, weight: Any, observed: Any, in_group: Any) -> "Pilot":
-        xp = weight.__array_namespace__()
-        size, outcomes = in_group @ weight, weight * observed
-        both = xp.vstack([response, terms[1:]])
+    def of(cls, prepared: Prepared, weight: Any, in_group: Any) -> "Pilot":
+        xp, standardised = weight.__array_namespace__(), prepared.standardised
+        outcomes, linearised = weight * prepared.response.observed, standardised.linearised
+        size, count = in_group @ outcomes, xp.maximum(outcomes.sum(), 1)
+        response = prepared.response.value if linearised is None else linearised
+        both = xp.vstack([response, prepared.design.terms[1:]])
         group_means = (both * outcomes) @ in_group.T / xp.maximum(size, 1)
         both = both - group_means @ in_group
-        products = (both * outcomes) @ both.T / outcomes.sum()
+        products = (both * outcomes) @ both.T / count
         # The ridge serves a covariate that is constant within every group.
         slopes = xp.linalg.solve(products[1:, 1:] + 1e-12 * xp.eye(len(both) - 1), products[0, 1:])
         squares = in_group @ (outcomes * (both[0] - slopes @ both[1:]) ** 2)
-        variance = squares.sum() / outcomes.sum()
+        variance = squares.sum() / count
         mean = group_means[0] - slopes @ group_means[1:]
         # One imaginary average unit in each group keeps empty and constant groups finite.
-        overall = size @ mean / outcomes.sum()
-        mean = xp.where(size > 0, mean, overall)
-        squares = squares + variance
-        return cls(slopes, variance, size, mean, xp.sqrt(squares / (size + 1)))
+        mean = xp.where(size > 0, mean, size @ mean / count)
+        sd = xp.sqrt((squares + variance) / (size + 1))
+        information = standardised.information
+        return cls(
+            slopes, variance, 1 / variance if information is None else information, size, mean, sd
+        )
+
+
+class Guess(NamedTuple):
+    """Of some parameters."""
+
+    values: Any  # (parameter,) or (start, parameter)
+    precision: Any  # roughly, if the strata were known
+    reach: Any  # of the scatter between starts
 
 
 @dataclass(frozen=True)
@@ -56,81 +72,62 @@ class Starts:
     requested: int | None
 
     @cached_property
-    def _mixed_groups(self) -> list[np.ndarray]:
-        cells = (column[column >= 0] for column in self.slots.cell.T)
-        return [group for group in cells if len(group) > 1]
+    def _mixed_groups(self) -> list[tuple[int, np.ndarray]]:
+        """An equation, and the cells of it that share a complete observed group."""
+        complete = len(self.layout.strata.groups)
+        return [
+            (equation, column[column >= 0])
+            for equation in range(len(self.layout.owners))
+            for column in self.slots.cell(equation).T[:complete]
+            if np.sum(column >= 0) > 1
+        ]
 
     @cached_property
     def _arrangements(self) -> int:
-        return math.prod(math.factorial(len(group)) for group in self._mixed_groups)
+        return math.prod(math.factorial(len(group)) for _, group in self._mixed_groups)
 
     @cached_property
     def count(self) -> int:
-        return self.requested or min(8 * math.ceil(self._arrangements / 4), _MOST_BY_DEFAULT)
+        return self.requested or min(8 * -(-self._arrangements // 4), _MOST_BY_DEFAULT)
+
+    @property
+    def _scattered(self) -> np.ndarray:
+        return np.arange(self.count)[:, None] >= min(self._arrangements, self.count)
 
     @cached_property
     def _pattern(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each start's offset for each cell, and its scatter for each parameter.
+        """Each start's offset for each equation's cells, and its noise for each parameter.
 
         The generator is fixed, so maximum likelihood does not depend on the seed.
         """
         model, generator = self.layout.model, np.random.default_rng(0)
-        ranks = [np.linspace(-0.5, 0.5, len(group)) for group in self._mixed_groups]
+        ranks = [np.linspace(-0.5, 0.5, len(group)) for _, group in self._mixed_groups]
         if self._arrangements <= self.count:
             every = itertools.product(*map(itertools.permutations, ranks))
             chosen: Any = itertools.islice(itertools.cycle(every), self.count)
         else:
             chosen = (map(generator.permutation, ranks) for _ in range(self.count))
-        offsets = np.zeros((self.count, len(model.cells)))
-        for row, arrangement in zip(offsets, chosen, strict=True):
-            for group, rank in zip(self._mixed_groups, arrangement, strict=True):
-                row[group] = _SEPARATION * np.array(rank)
+        most = max(len(equation.cells) for equation in model.equations)
+        offsets = np.zeros((len(model.equations), self.count, most))
+        for start, arrangement in enumerate(chosen):
+            for (equation, group), rank in zip(self._mixed_groups, arrangement, strict=True):
+                offsets[equation, start, group] = _SEPARATION * np.array(rank)
+        offsets *= np.where(self._scattered, generator.uniform(0, 2, offsets.shape), 1)
+        return offsets, generator.normal(size=(self.count, model.size))
 
-        scattered = np.arange(self.count)[:, None] >= self._arrangements
-        offsets *= np.where(scattered, generator.uniform(0, 2, offsets.shape), 1)
-        reach = np.concatenate(
-            [
-                np.tile(0.4 * (np.arange(model.membership_terms) == 0), model.nodes),
-                0.2 * (self.layout.coefficient_terms == 0),
-                np.full(model.scales, 1.0),
-            ]
-        )
-        scatter = generator.normal(size=(self.count, model.size)) * np.where(scattered, reach, 0.02)
-        return offsets, scatter
+    def positions(self, group_sizes: Any, pilots: Sequence[Pilot]) -> tuple[Any, Any]:
+        """The starts, and roughly each parameter's precision.
 
-    @cached_property
-    def _group_of_cell(self) -> np.ndarray:
-        cells = np.arange(len(self.layout.model.cells))
-        return (self.slots.cell == cells[:, None, None]).any(1).argmax(1)
-
-    def positions(self, pilot: Pilot) -> tuple[Any, Any]:
-        """The starts, and the expected number of units in each cell."""
-        xp, model = pilot.size.__array_namespace__(), self.layout.model
-        offsets, scatter = self._pattern
-        shares = self._shares(pilot.size)
-        group = self._group_of_cell
-        sizes = (
-            pilot.size[group]
-            * shares[np.array(model.cells)[:, 0]]
-            / (self.slots.allows @ shares)[group]
-        )
-
-        def pooled(by_cell: Any, partition: tuple[int, ...]) -> Any:
-            weights = np.eye(1 + max(partition))[list(partition)] * (sizes + 1)[:, None]
-            return by_cell @ weights / weights.sum(0)
-
-        sides = self.layout.membership.sides
-        log_odds = xp.log(shares @ (sides > 0) / (shares @ (sides < 0)))
-        nodes = xp.outer(
-            log_odds * self.layout.membership.stretch / 1.7, xp.eye(1, model.membership_terms)
-        )
-        cell_index = self.layout.outcome.index_for(pilot.mean[group] + offsets * pilot.sd[group])
-        slopes = pilot.slopes[self.layout.coefficient_terms[self.layout.coefficient_terms > 0] - 1]
-        parts = [nodes.ravel(), pooled(cell_index, self.layout.partitions[0]), slopes]
-        if model.scales:
-            parts.append(pooled(xp.log(0.85 * pilot.sd[group]), model.scale_index))
-        starts = xp.hstack([xp.broadcast_to(part, (self.count, part.shape[-1])) for part in parts])
-        return starts + scatter, sizes
+        The designs are orthonormal, so that diagonal is a fair first Hessian.
+        """
+        xp, shares = group_sizes.__array_namespace__(), self._shares(group_sizes)
+        equations = [self._equation(k, pilot, shares) for k, pilot in enumerate(pilots)]
+        guesses = [self._membership(shares, group_sizes.sum())]
+        guesses += [guess for kind in zip(*equations, strict=True) for guess in kind if guess]
+        values, precision, reach = zip(*guesses, strict=True)
+        starts = xp.hstack([xp.broadcast_to(part, (self.count, part.shape[-1])) for part in values])
+        scatter = self._pattern[1] * np.where(self._scattered, np.concatenate(reach), 0.02)
+        return starts + scatter, xp.concatenate(precision) + 1
 
     def _shares(self, group_sizes: Any) -> Any:
         """A few EM steps on the group sizes alone."""
@@ -142,16 +139,44 @@ class Starts:
 
         return repeat(20, step, xp.ones(allows.shape[1]) / allows.shape[1])
 
-    def precision(self, pilot: Pilot, sizes: Any) -> Any:
-        """Roughly each parameter's precision if the strata were known.
+    def _membership(self, shares: Any, units: Any) -> Guess:
+        xp, model = shares.__array_namespace__(), self.layout.model
+        sides, stretch = self.layout.membership.sides, self.layout.membership.stretch
+        is_intercept = np.eye(1, model.membership_terms)[0]
+        log_odds = xp.log(shares @ (sides > 0) / (shares @ (sides < 0)))
+        return Guess(
+            xp.outer(log_odds * stretch / 1.7, is_intercept).ravel(),
+            xp.repeat(0.5 * units * shares @ np.abs(sides) / stretch**2, model.membership_terms),
+            np.tile(0.4 * is_intercept, model.nodes),
+        )
 
-        The designs are orthonormal, so this diagonal is a fair first Hessian.
-        """
-        xp, layout, model = sizes.__array_namespace__(), self.layout, self.layout.model
-        at_risk = self._shares(pilot.size) @ np.abs(layout.membership.sides) * pilot.size.sum()
-        unit = 1 / pilot.variance if model.scales else layout.outcome.information
-        parts = [xp.repeat(0.5 * at_risk / layout.membership.stretch**2, model.membership_terms)]
-        parts += [unit * sizes @ np.eye(1 + max(p))[list(p)] for p in layout.partitions]
-        if model.scales:
-            parts.append(2 * sizes @ np.eye(model.scales)[list(model.scale_index)])
-        return xp.concatenate(parts) + 1
+    def _equation(self, number: int, pilot: Pilot, shares: Any) -> tuple[Guess, Guess | None]:
+        """Its coefficients, and any scales."""
+        xp, regression = shares.__array_namespace__(), self.layout.owners[number]
+        strata, terms = np.array(regression.cells.pairs)[:, 0], regression.coefficient_terms
+        group = (self.slots.cell(number) == np.arange(len(strata))[:, None, None]).any(1).argmax(1)
+        sizes = pilot.size[group] * shares[strata] / (self.slots.allows @ shares)[group]
+
+        def owned(partition: tuple[int, ...]) -> np.ndarray:
+            return np.eye(1 + max(partition))[list(partition)]
+
+        def pooled(by_cell: Any, partition: tuple[int, ...]) -> Any:
+            weights = owned(partition) * (sizes + 1)[:, None]
+            return by_cell @ weights / weights.sum(0)
+
+        means = pilot.mean[group] + self._pattern[0][number, :, : len(strata)] * pilot.sd[group]
+        intercepts = pooled(regression.outcome.index_for(means), regression.partitions[0])
+        # Few responses leave least squares free to give any slope.
+        slopes = xp.clip(pilot.slopes, -2, 2)[terms[terms > 0] - 1]
+        coefficients = Guess(
+            xp.hstack([intercepts, xp.broadcast_to(slopes, (self.count, len(slopes)))]),
+            xp.concatenate([pilot.information * sizes @ owned(p) for p in regression.partitions]),
+            0.2 * (terms == 0),
+        )
+        if not regression.scale_index:
+            return coefficients, None
+        is_spread = isinstance(regression.outcome, Continuous)
+        log_scales = xp.log(0.85 * pilot.sd[group]) if is_spread else -xp.ones(len(strata))
+        precision = (2 if is_spread else 0.2) * sizes @ owned(regression.scale_index)
+        values = pooled(log_scales, regression.scale_index)
+        return coefficients, Guess(values, precision, np.ones(len(values)))

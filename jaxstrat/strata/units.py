@@ -9,8 +9,7 @@ import pandas as pd
 
 from jaxstrat.engine.compiler import kernel_settings
 from jaxstrat.strata.layout import Layout
-from jaxstrat_kernels.blocks import Blocks
-from jaxstrat_kernels.strata.estimands import unit_probabilities
+from jaxstrat_kernels.strata.likelihood import unit_probabilities
 from jaxstrat_kernels.strata.model import Data, Model
 
 _DRAWS = 1000
@@ -35,16 +34,15 @@ def standardised_draws(layout: Layout, fields: Mapping[str, Any], data: Data) ->
 def membership_table(
     model: Model,
     vectors: np.ndarray,
-    blocks: Blocks,
+    data: Data,
     row_of: np.ndarray,
     labels: pd.Index,
     strata: Sequence[str],
 ) -> pd.DataFrame:
+    def block(number: int) -> np.ndarray:
+        rows = jax.tree.map(lambda leaf: leaf[number], data.blocks.rows)
+        return np.asarray(_unit_probabilities(model, vectors, data.constants, rows))
+
     with kernel_settings():
-        parts = [
-            np.asarray(
-                _unit_probabilities(model, vectors, jax.tree.map(lambda x, k=k: x[k], blocks.rows))
-            )
-            for k in range(blocks.used)
-        ]
+        parts = list(map(block, range(data.blocks.used)))
     return pd.DataFrame(np.hstack(parts).T[row_of], labels, list(strata))

@@ -17,7 +17,7 @@ from jaxstrat.selection.model import Heckman
 from jaxstrat.simulation.method import Method
 from jaxstrat.simulation.run import simulate
 from jaxstrat.simulation.study import Study
-from jaxstrat.strata.algebra import truncation
+from jaxstrat.strata.designs import truncation
 from jaxstrat.strata.model import PrincipalStrata
 
 _NAMES = {

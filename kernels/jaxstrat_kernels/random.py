@@ -24,10 +24,13 @@ def generator(key: Array) -> Array:
     return jax.random.wrap_key_data(key, impl="threefry2x32")
 
 
+def block_generator(key: Array, block: Array) -> Array:
+    return generator(offset_key(key, (block + 1) * MAX_LANES, 0))
+
+
 def block_uniforms(key: Array, block: Array, count: int, like: Array) -> list[Array]:
     """`count` uniform draws on (0, 1) for each row of a block, two from each run of the cipher."""
-    own = generator(offset_key(key, (block + 1) * MAX_LANES, 0))
-    words = jax.random.bits(own, (-(-count // 2) * len(like),), jnp.uint64)
+    words = jax.random.bits(block_generator(key, block), (-(-count // 2) * len(like),), jnp.uint64)
     halves = [
         (lax.slice_in_dim(words, k // 2 * len(like), (k // 2 + 1) * len(like)) >> 32 * (k % 2))
         for k in range(count)

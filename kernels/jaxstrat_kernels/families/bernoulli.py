@@ -1,18 +1,19 @@
 """Responses that are 0 or 1."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxstrat_kernels.families.family import Family, along_first_axis
 from jaxstrat_kernels.links import Factor, Logit, Probit
 
 
 @dataclass(frozen=True)
-class Bernoulli:
+class Bernoulli(Family):
     link: Probit | Logit
-    linear: ClassVar[bool] = False
 
     @property
     def conjugate(self) -> bool:
@@ -24,11 +25,16 @@ class Bernoulli:
         factor, score = self.link.factor(observed * (2 * response - 1), index)
         return factor, score, jnp.zeros_like(score)
 
-    def mean(self, index: Array) -> Array:
+    def mean(self, index: Array, scale: Array) -> Array:
         return self.link.probability(index)
 
-    def draw(self, uniform: Array, index: Array, scale: Array) -> Array:
-        return (uniform < self.mean(index)).astype(index.dtype)
+    def draw(self, key: Array, index: Array, scale: Array) -> Array:
+        uniform = jax.random.uniform(key, index.shape, index.dtype)
+        return (uniform < self.link.probability(index)).astype(index.dtype)
+
+    def nodes(self, index: Array, scale: Array) -> tuple[Array, Array]:
+        values = along_first_axis(np.arange(2), index)
+        return values, self.link.probability((2 * values - 1) * index)
 
     def residual(self, uniform: Array, response: Array, index: Array) -> Array:
         return Probit().latent_residual(uniform, 2 * response - 1, index)

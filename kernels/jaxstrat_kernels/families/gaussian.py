@@ -4,25 +4,21 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import ndtri
 
+from jaxstrat_kernels.families.family import Family
 from jaxstrat_kernels.links import Factor
-
-# A variance's default prior is inverse-gamma(1, VARIANCE_RATE * the residual variance).
-VARIANCE_RATE = 0.1
-
-
-def log_scale_prior(log_scales: Array, residual_variance: Array) -> Array:
-    log_ratio = jnp.log(VARIANCE_RATE * residual_variance) - 2 * log_scales
-    return math.log(2) + log_ratio - jnp.exp(log_ratio)
 
 
 @dataclass(frozen=True)
-class Gaussian:
+class Gaussian(Family):
     linear: ClassVar[bool] = True
-    conjugate: ClassVar[bool] = True
+
+    @property
+    def conjugate(self) -> bool:
+        return True
 
     def factor(
         self, response: Array, observed: Array, index: Array, inverse_scale: Array
@@ -34,11 +30,8 @@ class Gaussian:
         density = Factor(jnp.where(observed > 0, inverse_scale, 1), exponent)
         return density, standard * inverse_scale, squared - 1
 
-    def mean(self, index: Array) -> Array:
+    def mean(self, index: Array, scale: Array) -> Array:
         return index
 
-    def draw(self, uniform: Array, index: Array, scale: Array) -> Array:
-        return index + scale * ndtri(uniform)
-
-    def residual(self, uniform: Array, response: Array, index: Array) -> Array:
-        return response - index
+    def draw(self, key: Array, index: Array, scale: Array) -> Array:
+        return index + scale * jax.random.normal(key, index.shape, index.dtype)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxstrat_kernels.families.gaussian import log_scale_prior
+from jaxstrat_kernels.families.family import log_scale_prior
 from jaxstrat_kernels.selection import correlation, estimands, gibbs
 from jaxstrat_kernels.selection.joint import loglik_and_gradient
 from jaxstrat_kernels.selection.model import Data, Model

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 
 from jaxstrat_kernels.blocks import sum_blocks
-from jaxstrat_kernels.families.gaussian import VARIANCE_RATE
+from jaxstrat_kernels.families.family import VARIANCE_RATE
 from jaxstrat_kernels.links import Probit
 from jaxstrat_kernels.random import GAMMA_TRIES, block_uniforms, draw_coefficients, gamma, generator
 from jaxstrat_kernels.strata.likelihood import (
@@ -19,8 +19,9 @@ from jaxstrat_kernels.strata.likelihood import (
     in_row_precision,
     mix,
     mixture,
+    total,
 )
-from jaxstrat_kernels.strata.model import Data, Model, Rows
+from jaxstrat_kernels.strata.model import Data, Equation, Model, Rows
 from jaxstrat_kernels.strata.prior import default_terms, is_inside, log_prior
 
 
@@ -34,53 +35,61 @@ class Regressions(NamedTuple):
 
 def sweep(model: Model, key: Array, vector: Array, data: Data) -> Array:
     """Update every conjugate block. Each row must be one unit."""
-    nodes, cells = _augment(model, key, vector, data)
-    count = model.first_scale + 3 + 2 * GAMMA_TRIES * model.scales
+    nodes, equations = _augment(model, key, vector, data)
+    normals, blocks = model.first_scale, 1 + 2 * len(model.equations)
+    count = normals + blocks + 2 * GAMMA_TRIES * (model.size - normals)
     uniform = jax.random.uniform(generator(key), (count,), jnp.float32, minval=2**-25)
-    noise, thresholds, tries = jnp.split(uniform, [model.first_scale, model.first_scale + 3])
-    noise, thresholds = ndtri(noise), jnp.log(thresholds)
-    first = model.first_coefficient
+    noise, thresholds, tries = jnp.split(uniform, [normals, normals + blocks])
+    noise, tries = ndtri(noise), tries.reshape(2, GAMMA_TRIES, model.size - normals)
 
-    def update(vector: Array, start: int, values: Array, threshold: Array) -> Array:
-        proposal = lax.dynamic_update_slice(vector, values, (start,))
-        return _obey_user(model, threshold, vector, proposal, data)
+    def update(vector: Array, span: slice, values: Array, block: int) -> Array:
+        proposal = lax.dynamic_update_slice(vector, values, (span.start,))
+        return _obey_user(model, jnp.log(thresholds[block]), vector, proposal, data)
 
-    if model.membership.conjugate:
-        values = _draw_membership(model, noise[:first], vector, nodes, data)
-        vector = update(vector, 0, values, thresholds[0])
-    if model.scales:
-        values = _draw_log_scales(model, tries, cells, data)
-        vector = update(vector, model.first_scale, values, thresholds[1])
-    if model.family.conjugate:
-        values = _draw_outcome(model, noise[first:], vector, cells, data)
-        vector = update(vector, first, values, thresholds[2])
+    if nodes is not None:
+        values = _draw_membership(model, noise, vector, nodes, data)
+        vector = update(vector, slice(0, None), values, 0)
+    for k, cells in equations.items():
+        equation, scales = model.equations[k], model.scale_spans[k]
+        if equation.scales:
+            own = tries[..., scales.start - normals : scales.stop - normals]
+            values = _draw_log_scales(equation, own, cells, data.prior.residual_variance[k])
+            vector = update(vector, scales, values, 1 + 2 * k)
+        values = _draw_outcome(model, k, noise, vector, cells, data)
+        vector = update(vector, model.coefficient_spans[k], values, 2 + 2 * k)
     return vector
 
 
 def _augment(
     model: Model, key: Array, vector: Array, data: Data
-) -> tuple[Regressions, Regressions]:
+) -> tuple[Regressions | None, dict[int, Regressions]]:
     """Impute strata and latent variables; sum them up for each membership node and each cell."""
-    parameters = in_row_precision(model, vector, data.blocks)
+    parameters = in_row_precision(model, vector, data)
+    conjugate = {k: one for k, one in enumerate(model.equations) if one.family.conjugate}
 
-    def summand(rows: Rows, block: Array) -> tuple[Regressions | None, Regressions | None]:
-        count = 1 + model.nodes * model.membership.conjugate + (not model.family.linear)
+    def summand(rows: Rows, block: Array) -> tuple[Regressions | None, dict[int, Regressions]]:
+        binary = [k for k, equation in conjugate.items() if not equation.scales]
+        count = 1 + model.nodes * model.membership.conjugate + len(binary)
         uniforms = block_uniforms(key, block, count, rows.weight)
         mixed = mixture(model, parameters, rows)
         slots = draw_slots(uniforms[0], mixed.posterior)
-        nodes = cells = None
+        nodes, equations, members = None, {}, by_stratum(model, slots, rows)
         if model.membership.conjugate:
             sides = [mix(slots, (slot.path[k] for slot in rows.slots)) for k in range(model.nodes)]
             latents = map(Probit().latent_residual, uniforms[1:], sides, mixed.membership_indices)
             at_risk = [jnp.abs(side) * rows.weight for side in sides]
             nodes = _regressions(at_risk, latents, rows.membership_terms)
-        if model.family.conjugate:
-            index = mix(slots, (part.outcome_index for part in mixed.components))
-            residual = model.family.residual(uniforms[-1], rows.response, index)
-            members = by_stratum(model, slots, rows)
-            in_cell = [members[k] * (rows.assigned == arm) * rows.weight for k, arm in model.cells]
-            cells = _regressions(in_cell, [residual] * len(in_cell), rows.outcome_terms)
-        return nodes, cells
+        for k, equation in conjugate.items():
+            response = rows.responses[k]
+            index = mix(slots, (part.fitted[k].linear_index for part in mixed.components))
+            uniform = uniforms.pop() if k in binary else uniforms[0]  # a normal one ignores it
+            residual = equation.family.residual(uniform, response.value, index)
+            seen = rows.weight * response.observed
+            in_cell = [members[s] * (rows.assigned == arm) * seen for s, arm in equation.cells]
+            moves = zip(equation.parents, response.directions, strict=True)
+            terms = total([response.terms, *(rows.responses[p].value * move for p, move in moves)])
+            equations[k] = _regressions(in_cell, [residual] * len(in_cell), terms)
+        return nodes, equations
 
     return sum_blocks(summand, data.blocks, vector.dtype)
 
@@ -116,32 +125,33 @@ def _draw_membership(
 
 
 def _draw_outcome(
-    model: Model, noise: Array, vector: Array, cells: Regressions, data: Data
+    model: Model, number: int, noise: Array, vector: Array, cells: Regressions, data: Data
 ) -> Array:
-    parameters = model.split(vector)
-    index = np.array(model.coefficient_index)
+    equation, span = model.equations[number], model.coefficient_spans[number]
+    index = np.array(equation.coefficient_index)
     precision = jnp.ones(len(index))
-    if model.scales:
-        precision = jnp.exp(-2 * parameters.log_scales)[np.array(model.scale_index)]
-    size = model.coefficients
+    if equation.scales:
+        precision = jnp.exp(-2 * vector[model.scale_spans[number]])[np.array(equation.scale_index)]
+    size = equation.coefficients
     gram = jnp.zeros((size, size)).at[index[:, :, None], index[:, None, :]]
     score = jnp.zeros(size).at[index]
-    mean, sd = (values[model.first_coefficient :] for values in (data.prior.mean, data.prior.sd))
     return draw_coefficients(
-        noise,
-        parameters.coefficients,
+        noise[span],
+        vector[span],
         gram.add(precision[:, None, None] * _full_gram(cells)),
         score.add(precision[:, None] * cells.score),
-        mean,
-        sd,
+        data.prior.mean[span],
+        data.prior.sd[span],
     )
 
 
-def _draw_log_scales(model: Model, uniform: Array, cells: Regressions, data: Data) -> Array:
-    pool = jnp.asarray(np.eye(model.scales)[list(model.scale_index)].T)
+def _draw_log_scales(
+    equation: Equation, uniform: Array, cells: Regressions, residual_variance: Array
+) -> Array:
+    pool = jnp.asarray(np.eye(equation.scales)[list(equation.scale_index)].T)
     shape = 1 + 0.5 * pool @ cells.gram[:, 0]
-    rate = VARIANCE_RATE * data.prior.residual_variance + 0.5 * pool @ cells.squares
-    return 0.5 * jnp.log(rate / gamma(uniform.reshape(2, GAMMA_TRIES, -1), shape))
+    rate = VARIANCE_RATE * residual_variance + 0.5 * pool @ cells.squares
+    return 0.5 * jnp.log(rate / gamma(uniform, shape))
 
 
 def _obey_user(model: Model, threshold: Array, vector: Array, proposal: Array, data: Data) -> Array:

@@ -5,28 +5,51 @@ and runs several times slower on a stacked one.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxstrat_kernels.blocks import Blocks, sum_blocks
+from jaxstrat_kernels.blocks import sum_blocks
+from jaxstrat_kernels.families.family import Family
 from jaxstrat_kernels.links import Factor
-from jaxstrat_kernels.strata.model import Model, Parameters, Rows, Slot
+from jaxstrat_kernels.strata.model import Constants, Data, Model, Placement, Response, Rows, Slot
 
 _NEVER = -1e30  # the exponent of a closed slot; finite, so that a product with 0 is 0
+
+
+class Regression(NamedTuple):
+    """An equation, with its parameters on the standardised scale."""
+
+    family: Family
+    coefficients: Array
+    log_scales: Array
+
+
+class Parameters(NamedTuple):
+    membership: list[Array]  # for each node
+    regressions: list[Regression]
+
+
+class Fitted(NamedTuple):
+    """One equation in one slot."""
+
+    linear_index: Array
+    density: Factor
+    index_score: Array  # the slopes of the log density
+    scale_score: Array
 
 
 class Component(NamedTuple):
     """One slot's stratum, as an explanation of each row."""
 
-    joint: Factor  # of the stratum and the response
-    outcome_index: Array
-    membership_scores: Sequence[Array]  # the slopes of the log of `joint`
-    outcome_score: Array
-    scale_score: Array
+    joint: Factor  # of the stratum and the responses
+    membership_scores: Sequence[Array]
+    fitted: list[Fitted]
 
 
 class Mixture(NamedTuple):
@@ -44,8 +67,20 @@ def mix(weights: Sequence[Array], values: Iterable[Array]) -> Array:
     return total(weight * value for weight, value in zip(weights, values, strict=True))
 
 
-def in_row_precision(model: Model, vector: Array, blocks: Blocks) -> Parameters:
-    return model.split(vector.astype(blocks.rows.weight.dtype))
+def in_row_precision(model: Model, vector: Array, data: Data) -> Parameters:
+    return _bind(model, vector, data.constants, data.blocks.rows)
+
+
+def _bind(model: Model, vector: Array, constants: Constants, rows: Rows) -> Parameters:
+    vector, constants = jax.tree.map(lambda x: x.astype(rows.weight.dtype), (vector, constants))
+    parts = zip(model.equations, constants, model.coefficient_spans, model.scale_spans, strict=True)
+    return Parameters(
+        model.node_coefficients(vector),
+        [
+            Regression(replace(equation.family, **known), vector[coefficients], vector[scales])  # type: ignore[type-var]
+            for equation, known, coefficients, scales in parts
+        ],
+    )
 
 
 def linear_index(coefficients: Array, terms: Array) -> Array:
@@ -55,7 +90,7 @@ def linear_index(coefficients: Array, terms: Array) -> Array:
 
 def _select(values: Array, indicators: Array) -> Array:
     """`values @ indicators`. For a few values, the unrolled sum is cheaper than a product."""
-    return mix(list(values), indicators) if 0 < len(values) <= 4 else values @ indicators
+    return mix(list(values), indicators) if len(values) <= 4 else values @ indicators
 
 
 def membership_indices(parameters: Parameters, rows: Rows) -> list[Array]:
@@ -65,17 +100,20 @@ def membership_indices(parameters: Parameters, rows: Rows) -> list[Array]:
 def mixture(model: Model, parameters: Parameters, rows: Rows) -> Mixture:
     """Weigh the strata that each row allows."""
     indices = membership_indices(parameters, rows)
-    inverse_scales = jnp.exp(-parameters.log_scales)
+
+    def fit(regression: Regression, response: Response, placed: Placement) -> Fitted:
+        index, inverse_scale = regression.coefficients @ placed.design, jnp.ones_like(rows.weight)
+        if len(regression.log_scales):
+            inverse_scale = _select(jnp.exp(-regression.log_scales), placed.scale_design)
+        density = regression.family.factor(response.value, response.observed, index, inverse_scale)
+        return Fitted(index, *density)
 
     def component(slot: Slot) -> Component:
         share, membership_scores = model.membership.factor(slot.path, indices)
-        index = parameters.coefficients @ slot.design
-        density, *scores = model.family.factor(
-            rows.response, rows.observed, index, _select(inverse_scales, slot.scale_design)
-        )
-        mantissa, exponent = share.times(density)
+        fitted = list(map(fit, parameters.regressions, rows.responses, slot.placements))
+        mantissa, exponent = reduce(Factor.times, (one.density for one in fitted), share)
         joint = Factor(mantissa, exponent + _NEVER * slot.closed)
-        return Component(joint, index, membership_scores, *scores)
+        return Component(joint, membership_scores, fitted)
 
     components = [component(slot) for slot in rows.slots]
     largest = reduce(jnp.maximum, (part.joint.exponent for part in components))
@@ -86,23 +124,31 @@ def mixture(model: Model, parameters: Parameters, rows: Rows) -> Mixture:
     return Mixture(jnp.log(likelihood) + largest, posterior, components, indices)
 
 
-def loglik_and_gradient(model: Model, vector: Array, blocks: Blocks) -> tuple[Array, Array]:
+def loglik_and_gradient(model: Model, vector: Array, data: Data) -> tuple[Array, Array]:
     """By Fisher's identity, the gradient is the posterior mean of the complete-data score."""
-    parameters = in_row_precision(model, vector, blocks)
+    parameters = in_row_precision(model, vector, data)
 
     def summand(rows: Rows, _: Array) -> tuple[Array, Array]:
         mixed = mixture(model, parameters, rows)
         weights = [posterior * rows.weight for posterior in mixed.posterior]
         by_node = zip(*(part.membership_scores for part in mixed.components), strict=True)
         by_slot = list(zip(weights, mixed.components, rows.slots, strict=True))
-        gradient = [
-            *(jnp.inner(mix(weights, scores), rows.membership_terms) for scores in by_node),
-            total(jnp.inner(w * part.outcome_score, slot.design) for w, part, slot in by_slot),
-            total(jnp.inner(w * part.scale_score, slot.scale_design) for w, part, slot in by_slot),
+        by_equation = [
+            [(weight, part.fitted[k], slot.placements[k]) for weight, part, slot in by_slot]
+            for k in range(len(model.equations))
+        ]
+        gradient = [jnp.inner(mix(weights, scores), rows.membership_terms) for scores in by_node]
+        gradient += [
+            total(jnp.inner(w * fitted.index_score, placed.design) for w, fitted, placed in slots)
+            for slots in by_equation
+        ]
+        gradient += [
+            total(jnp.inner(w * one.scale_score, placed.scale_design) for w, one, placed in slots)
+            for slots in by_equation
         ]
         return mixed.loglik @ rows.weight, jnp.concatenate(gradient)
 
-    return sum_blocks(summand, blocks, vector.dtype)
+    return sum_blocks(summand, data.blocks, vector.dtype)
 
 
 def draw_slots(uniform: Array, posterior: Sequence[Array]) -> list[Array]:
@@ -116,3 +162,14 @@ def draw_slots(uniform: Array, posterior: Sequence[Array]) -> list[Array]:
 
 def by_stratum(model: Model, by_slot: Sequence[Array], rows: Rows) -> list[Array]:
     return [mix(by_slot, (slot.stratum == k for slot in rows.slots)) for k in range(model.strata)]
+
+
+def unit_probabilities(model: Model, vectors: Array, constants: Constants, rows: Rows) -> Array:
+    """Each row's probability of each stratum given all its data, averaged over `vectors`."""
+
+    def add(so_far: Array, vector: Array) -> tuple[Array, None]:
+        posterior = mixture(model, _bind(model, vector, constants, rows), rows).posterior
+        return so_far + jnp.stack(by_stratum(model, posterior, rows)), None
+
+    zeros = jnp.zeros((model.strata, len(rows.weight)), vectors.dtype)
+    return jax.lax.scan(add, zeros, vectors)[0] / len(vectors)

@@ -1,37 +1,54 @@
 """The structure of a principal-strata model, and the arrays that it is fitted to."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from jax import Array
 
 from jaxstrat_kernels.blocks import Blocks
-from jaxstrat_kernels.families import Family
+from jaxstrat_kernels.families.family import Family
 from jaxstrat_kernels.strata.membership import MultinomialLogit, SequentialProbit
 
-
-class Parameters(NamedTuple):
-    """The three parts of the parameter vector, on the standardised scale."""
-
-    membership: list[Array]  # for each node
-    coefficients: Array
-    log_scales: Array
+Constants = tuple[dict[str, Array], ...]  # the fields of each equation's family that data fix
 
 
 @dataclass(frozen=True)
-class Model:
-    """All that fixes the compiled program. A *cell* is a stratum in an arm, with an outcome.
+class Equation:
+    """One response's regression. A *cell* is a stratum in an arm, in which it applies.
 
     Sharing, ties and exclusion restrictions are just repeated entries in the two index maps.
+    A categorical outcome has a binary equation for stopping at each level but the last.
     """
 
-    membership: SequentialProbit | MultinomialLogit
-    membership_terms: int
     family: Family
     cells: tuple[tuple[int, int], ...]  # (stratum, arm)
     coefficient_index: tuple[tuple[int, ...], ...]  # (cell, term) to a coefficient
     scale_index: tuple[int, ...]  # cell to a scale; empty if the family has none
-    excluded: tuple[int, ...]  # strata whose outcome does not depend on assignment
+    excluded: tuple[int, ...]  # strata whose response does not depend on assignment
+    parents: tuple[int, ...] = ()  # earlier equations, whose responses are among its terms
+    after: tuple[int, ...] = ()  # the equations of the levels before its own
+
+    @property
+    def coefficients(self) -> int:
+        return 1 + max(map(max, self.coefficient_index))
+
+    @property
+    def scales(self) -> int:
+        return 1 + max(self.scale_index, default=-1)
+
+
+@dataclass(frozen=True)
+class Model:
+    """All that fixes the likelihood's compiled code.
+
+    The parameters are those of membership, then all coefficients, then all log scales.
+    """
+
+    membership: SequentialProbit | MultinomialLogit
+    membership_terms: int
+    equations: tuple[Equation, ...]
 
     @property
     def strata(self) -> int:
@@ -42,51 +59,61 @@ class Model:
         return self.strata - 1
 
     @property
-    def coefficients(self) -> int:
-        return 1 + max(map(max, self.coefficient_index))
-
-    @property
-    def scales(self) -> int:
-        return 1 + max(self.scale_index, default=-1)
-
-    @property
     def first_coefficient(self) -> int:
         return self.nodes * self.membership_terms
 
     @property
+    def coefficient_spans(self) -> list[slice]:
+        return _spans(self.first_coefficient, (one.coefficients for one in self.equations))
+
+    @property
     def first_scale(self) -> int:
-        return self.first_coefficient + self.coefficients
+        return self.coefficient_spans[-1].stop
+
+    @property
+    def scale_spans(self) -> list[slice]:
+        return _spans(self.first_scale, (one.scales for one in self.equations))
 
     @property
     def size(self) -> int:
-        return self.first_scale + self.scales
+        return self.scale_spans[-1].stop
 
-    @property
-    def contrasts(self) -> dict[int, tuple[int, int]]:
-        """The control and treated cells of each stratum that has an outcome in both arms."""
-        return {
-            stratum: (self.cells.index((stratum, 0)), self.cells.index((stratum, 1)))
-            for stratum in range(self.strata)
-            if (stratum, 0) in self.cells and (stratum, 1) in self.cells
-        }
+    def node_coefficients(self, vector: Any) -> list[Any]:
+        return [vector[span] for span in _spans(0, [self.membership_terms] * self.nodes)]
 
-    def split(self, vector: Array) -> Parameters:
-        terms = self.membership_terms
-        return Parameters(
-            [vector[start : start + terms] for start in range(0, self.first_coefficient, terms)],
-            vector[self.first_coefficient : self.first_scale],
-            vector[self.first_scale :],
-        )
+    def ancestors(self, number: int) -> list[int]:
+        """The equations that this one depends on, directly or not, earliest first."""
+        parents = self.equations[number].parents
+        return sorted({*parents, *(k for parent in parents for k in self.ancestors(parent))})
+
+
+def _spans(first: int, sizes: Iterable[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=first))]
+
+
+class Placement(NamedTuple):
+    """An equation's terms, placed by a slot's cell. They are 0 where it has no response."""
+
+    design: Array  # (coefficient, row)
+    scale_design: Array  # (scale, row) indicators
 
 
 class Slot(NamedTuple):
     """For each row of a block, one of the strata that its observed group allows."""
 
-    closed: Array  # (row,) 1 where the group has no stratum left for this slot
+    closed: Array  # (row,) 1 where the group has no stratum left, and this repeats slot 0
     stratum: Array  # (row,)
     path: Array  # (node, row)
-    design: Array  # (coefficient, row) the outcome terms, placed by the slot's cell
-    scale_design: Array  # (scale, row) indicators
+    placements: tuple[Placement, ...]  # for each equation
+
+
+class Response(NamedTuple):
+    """One equation's data in a block of rows."""
+
+    value: Array  # (row,) 0 where it is not observed
+    observed: Array  # (row,)
+    terms: Array  # (term, row) with every parent's response at 0
+    directions: tuple[Array, ...] = ()  # how the terms move with each parent's response
 
 
 class Rows(NamedTuple):
@@ -94,10 +121,8 @@ class Rows(NamedTuple):
 
     weight: Array  # (row,) a frequency; 0 for padding
     assigned: Array  # (row,)
-    response: Array  # (row,) 0 where undefined
-    observed: Array  # (row,) 1 where the outcome is defined
     membership_terms: Array  # (term, row)
-    outcome_terms: Array  # (term, row)
+    responses: tuple[Response, ...]
     slots: tuple[Slot, ...]
 
 
@@ -106,8 +131,8 @@ class Units(NamedTuple):
 
     matrix: Array  # (parameter, parameter); it maps log scales to log scales
     shift: Array
-    response_centre: Array
-    response_scale: Array
+    value_shift: Array  # (equation,) for what its family averages
+    value_scale: Array
     loglik_shift: Array
 
 
@@ -116,7 +141,7 @@ class Prior(NamedTuple):
 
     mean: Array  # of the normal prior on each parameter that is not a scale
     sd: Array
-    residual_variance: Array  # of the response about its regression on the covariates
+    residual_variance: Array  # (equation,) about the covariates; 0 unless its scale is a spread
     is_default: Array  # (parameter,)
     custom: tuple[tuple[Array, Any], ...]  # parameter numbers, and a NumPyro distribution
 
@@ -138,6 +163,7 @@ class Data(NamedTuple):
     """Everything that may change without compiling again."""
 
     blocks: Blocks
+    constants: Constants
     units: Units
     prior: Prior
     box: Box | None

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxstrat_kernels.families.gaussian import log_scale_prior
 from jaxstrat_kernels.strata.model import Box, Data, Model, Prior
 
 
@@ -21,7 +20,11 @@ def default_terms(model: Model, vector: Array, prior: Prior) -> Array:
     first = model.first_scale
     standard = (vector[:first] - prior.mean) / prior.sd
     normal = -0.5 * standard**2 - jnp.log(math.sqrt(2 * math.pi) * prior.sd)
-    return jnp.concatenate([normal, log_scale_prior(vector[first:], prior.residual_variance)])
+    scales = [
+        equation.family.log_scale_prior(vector[span], prior.residual_variance[k])
+        for k, (equation, span) in enumerate(zip(model.equations, model.scale_spans, strict=True))
+    ]
+    return jnp.concatenate([normal, *scales])
 
 
 def log_prior(model: Model, vector: Array, data: Data) -> Array:

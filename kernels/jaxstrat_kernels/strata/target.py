@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxstrat_kernels.status import Status
-from jaxstrat_kernels.strata import estimands, gibbs
+from jaxstrat_kernels.strata import gibbs, totals
+from jaxstrat_kernels.strata.estimands import Estimands
 from jaxstrat_kernels.strata.likelihood import loglik_and_gradient
 from jaxstrat_kernels.strata.model import Data, Model
 from jaxstrat_kernels.strata.prior import constrain, in_user_units, log_prior, unconstrain
@@ -21,6 +22,7 @@ class StrataTarget:
     """The posterior, or without `bayesian` the likelihood, over unconstrained positions."""
 
     model: Model
+    estimands: Estimands
     bayesian: bool
     finite_sample: bool = False
 
@@ -30,7 +32,7 @@ class StrataTarget:
 
     def log_density(self, position: Array, data: Data) -> tuple[Array, Array]:
         vector, pull_back = jax.vjp(lambda point: constrain(point, data.box)[0], position)
-        loglik, gradient = loglik_and_gradient(self.model, vector, data.blocks)
+        loglik, gradient = loglik_and_gradient(self.model, vector, data)
         prior, prior_gradient = jax.value_and_grad(self.log_prior)(position, data)
         return loglik + prior, pull_back(gradient)[0] + prior_gradient
 
@@ -49,10 +51,13 @@ class StrataTarget:
     def report(self, position: Array, data: Data, key: Array | None = None) -> Array:
         """Estimands, then parameters, then (given a key) the finite-sample estimands."""
         vector, _ = constrain(position, data.box)
-        expected = estimands.population(self.model, vector, data)
-        parts = [expected, in_user_units(self.model, vector, data)]
+        parameters = in_user_units(self.model, vector, data)
+        expected = self.estimands.of(totals.population(self.model, vector, data), parameters)
+        parts = [expected, parameters]
         if self.finite_sample and key is not None:
-            parts.append(estimands.finite_sample(self.model, key, vector, data, expected))
+            own = self.estimands.of(totals.finite_sample(self.model, key, vector, data), parameters)
+            # A stratum that gets no unit keeps its population values.
+            parts.append(jnp.where(jnp.isfinite(own), own, expected))
         return jnp.concatenate(parts)
 
     def trouble(self, position: Array, flat: Array, data: Data) -> Array:
@@ -60,7 +65,8 @@ class StrataTarget:
             return jnp.array(Status.OK.value)
         vector, _ = constrain(position, data.box)
         floor = jnp.log(SCALE_FLOOR * jnp.sqrt(data.prior.residual_variance))
-        collapsed = jnp.any(self.model.split(vector).log_scales < floor)
+        below = [vector[span] < floor[k] for k, span in enumerate(self.model.scale_spans)]
+        collapsed = jnp.concatenate(below).any()
         runaway = flat & (jnp.abs(position).max() > _EXTREME)
         return jnp.select([collapsed, runaway], [Status.COLLAPSED_SCALE, Status.BOUNDARY])
 

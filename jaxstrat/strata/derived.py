@@ -1,0 +1,65 @@
+"""Estimands that users declare, as functions of the others and of the parameters."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxstrat.data.expression import Expression
+from jaxstrat.engine.compiler import kernel_settings
+from jaxstrat.errors import ModelError, unknown
+from jaxstrat_kernels.strata.estimands import Estimands
+
+Definition = str | Callable[[Mapping[str, Any]], Any]
+
+
+class _Values(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise ModelError(unknown("estimand or parameter", name, self))
+
+
+def check_definitions(definitions: Any) -> dict[str, Definition]:
+    if not isinstance(definitions, Mapping) or not all(
+        isinstance(name, str) and (isinstance(one, str) or callable(one))
+        for name, one in definitions.items()
+    ):
+        raise ModelError("`estimands` must be a dict from names to functions or expressions.")
+    return dict(definitions)
+
+
+def declared(
+    estimands: Estimands, definitions: Mapping[str, Definition], known: Sequence[str]
+) -> Estimands:
+    """`estimands`, with the `definitions` after them. Those may use the `known` names."""
+    if not definitions:
+        return estimands
+    derive = partial(_derive, definitions, known)
+    with kernel_settings():
+        traced = jax.make_jaxpr(derive)(np.zeros(len(known)))
+    # What a function reads may change while it stays the same object, so its trace identifies it.
+    facts = [str(traced).encode(), *(np.asarray(one).tobytes() for one in traced.consts)]
+    return Estimands(estimands.ratios, derive, hashlib.sha256(b"".join(facts)).hexdigest())
+
+
+def _derive(definitions: Mapping[str, Definition], known: Sequence[str], vector: Array) -> Array:
+    values = _Values(zip(known, vector, strict=True))
+    for name, definition in definitions.items():
+        try:
+            if isinstance(definition, str):
+                value = Expression.parse(definition).evaluate(values, jnp)
+            else:
+                value = definition(values)
+            values[name] = jnp.asarray(value, vector.dtype).reshape(())
+        except ModelError as error:
+            raise ModelError(f"In the estimand {name!r}: {error}") from None
+        except (TypeError, ValueError) as error:
+            raise ModelError(
+                f"The estimand {name!r} must give one number, by arithmetic and jax.numpy, "
+                f"without `if`, NumPy or math. It failed with: {str(error).splitlines()[0]}"
+            ) from error
+    return jnp.stack([values[name] for name in definitions])
