@@ -66,6 +66,17 @@ def call(family, method, *arguments):
     return getattr(family, method)(*arguments)
 
 
+def later_probability(response, centre, sd):
+    """A strong dependence: a standard deviation moves a probit's index by 1."""
+    return jax.scipy.special.ndtr(0.3 + (response - centre) / sd)
+
+
+@partial(jax.jit, static_argnums=0)
+def integrals(family, index, scale, centre, sd):
+    functions = jnp.asarray, partial(later_probability, centre=centre, sd=sd)
+    return [family.rule(index, scale).average(function, index) for function in functions]
+
+
 def log_density(law, values):
     return law.logpmf(values) if hasattr(law.dist, "pmf") else law.logpdf(values)
 
@@ -101,16 +112,11 @@ def test_density_and_scores(family, twin, index, scale, dtype, error):
 def test_means_and_integrals(family, twin, index, scale):
     law, at = twin(index, scale), (jnp.full(1, index, float), jnp.array(scale, float))
     assert call(family, "mean", *at)[0] == approx(float(expectation(law, family.value)), rel=1e-6)
-    values, weights = (np.array(x)[:, 0] for x in call(family, "nodes", *at))
-
-    def later_probability(response):
-        """A strong dependence: a standard deviation moves a probit's index by 1."""
-        return special.ndtr(0.3 + (response - law.mean()) / law.std())
-
-    assert weights @ later_probability(values) == approx(
-        expectation(law, later_probability), abs=1e-3
-    )
-    assert weights @ values == approx(law.mean(), abs=3e-3 * law.std())
+    centre, sd = law.mean(), law.std()
+    mean, probability = integrals(family, *at, centre, sd)
+    assert mean[0] == approx(centre, abs=3e-3 * sd)
+    expected = expectation(law, lambda response: later_probability(response, centre, sd))
+    assert probability[0] == approx(expected, abs=1e-3)
 
 
 @EVERY

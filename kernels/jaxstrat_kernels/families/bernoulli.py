@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxstrat_kernels.families.family import Family, along_first_axis
+from jaxstrat_kernels.families.family import Family, Rule
 from jaxstrat_kernels.links import Factor, Logit, Probit
 
 
@@ -32,9 +32,8 @@ class Bernoulli(Family):
         uniform = jax.random.uniform(key, index.shape, index.dtype)
         return (uniform < self.link.probability(index)).astype(index.dtype)
 
-    def nodes(self, index: Array, scale: Array) -> tuple[Array, Array]:
-        values = along_first_axis(np.arange(2), index)
-        return values, self.link.probability((2 * values - 1) * index)
+    def rule(self, index: Array, scale: Array) -> Rule:
+        return Rule(np.arange(2), lambda step: (step, self.mean((2 * step - 1) * index, scale)))
 
     def residual(self, uniform: Array, response: Array, index: Array) -> Array:
         return Probit().latent_residual(uniform, 2 * response - 1, index)

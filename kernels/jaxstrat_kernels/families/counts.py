@@ -9,12 +9,11 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxstrat_kernels.families.family import Family, along_first_axis
+from jaxstrat_kernels.families.family import Family, Rule
 
 _NODES = 28
 _LARGEST_LOG = 20.0  # of a mean over the sample's: beyond it the density need only be tiny
@@ -45,7 +44,7 @@ class Counts(Family):
     def mean(self, index: Array, scale: Array) -> Array:
         return jnp.exp(self.log_mean(index))
 
-    def nodes(self, index: Array, scale: Array) -> tuple[Array, Array]:
+    def rule(self, index: Array, scale: Array) -> Rule:
         """Every likely count, or if those are too many, steps that widen smoothly from 1."""
         mean = self.mean(index, scale)
         ratio = self.variance_ratio(mean, scale)
@@ -54,9 +53,11 @@ class Counts(Family):
         surplus = jnp.maximum(mean + 4 * sd + 6 * ratio - lowest - last, 0)
         # A long tail needs its wide steps late, so that the many small counts keep theirs of 1.
         power = 3 + jnp.log1p(surplus / last) * jnp.maximum(1 - lowest / sd, 0)
-        steps = along_first_axis(np.arange(_NODES), index)
-        growth = jnp.maximum(steps / last, 1e-9) ** (power - 1)
-        counts = lowest + steps * (1 + surplus / last * growth)
-        spacing = 1 + power * surplus / last * growth
-        log_mass = self.log_density(counts, index, scale) - stirling_remainder(counts)
-        return counts, jax.nn.softmax(log_mass + jnp.log(spacing), 0)
+
+        def node(step: Array) -> tuple[Array, Array]:
+            growth = surplus / last * jnp.exp((power - 1) * jnp.log(step / last))
+            count = lowest + step * (1 + growth)
+            log_mass = self.log_density(count, index, scale) - stirling_remainder(count)
+            return count, jnp.exp(log_mass) * (1 + power * growth)
+
+        return Rule(np.maximum(np.arange(_NODES), 1e-20), node)

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +14,27 @@ from jaxstrat_kernels.links import Factor
 
 # A variance's default prior is inverse-gamma(1, VARIANCE_RATE * the residual variance).
 VARIANCE_RATE = 0.1
-_STEPS = np.linspace(-3, 3, 32)
 
 
 def log_scale_prior(log_scales: Array, residual_variance: Array) -> Array:
     log_ratio = jnp.log(VARIANCE_RATE * residual_variance) - 2 * log_scales
     return math.log(2) + log_ratio - jnp.exp(log_ratio)
+
+
+class Rule(NamedTuple):
+    """A quadrature. Its nodes are visited in turn, so that no array is larger than the rows."""
+
+    steps: np.ndarray
+    node: Callable[[Array], tuple[Array, Array]]  # from a step to responses and relative weights
+
+    def average(self, function: Callable[[Array], Array], like: Array) -> Array:
+        def add(sums: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], None]:
+            response, weight = self.node(step)
+            return (sums[0] + weight * function(response), sums[1] + weight), None
+
+        zeros, steps = jnp.zeros_like(like), jnp.asarray(self.steps, like.dtype)
+        total, weight = jax.lax.scan(add, (zeros, zeros), steps)[0]
+        return total / weight
 
 
 class Family(ABC):
@@ -59,12 +75,15 @@ class Family(ABC):
         """What estimands average, up to a change of units."""
         return response
 
-    def nodes(self, index: Array, scale: Array) -> tuple[Array, Array]:
-        """Responses and their weights, on a new leading axis, to integrate over the family."""
-        steps = along_first_axis(_STEPS, index)
-        standard = 1.5 * jnp.sinh(steps)  # close together in the body, far apart in the tails
-        density = self.log_density(standard, jnp.zeros_like(steps), jnp.ones_like(steps))
-        return index + scale * standard, jax.nn.softmax(density + jnp.log(jnp.cosh(steps)), 0)
+    def rule(self, index: Array, scale: Array) -> Rule:
+        """To integrate over the responses."""
+
+        def node(step: Array) -> tuple[Array, Array]:
+            standard = 1.5 * jnp.sinh(step)  # close together in the body, far apart in the tails
+            density = self.log_density(standard, jnp.zeros_like(step), jnp.ones_like(step))
+            return index + scale * standard, jnp.exp(density) * jnp.cosh(step)
+
+        return Rule(np.linspace(-3, 3, 32), node)
 
     def log_scale_prior(self, log_scales: Array, residual_variance: Array) -> Array:
         """The default prior's log density."""
@@ -73,7 +92,3 @@ class Family(ABC):
     def residual(self, uniform: Array, response: Array, index: Array) -> Array:
         """The response or its imputed latent variable, less the index."""
         return response - index
-
-
-def along_first_axis(numbers: np.ndarray, like: Array) -> Array:
-    return jnp.asarray(numbers, like.dtype).reshape(-1, *[1] * like.ndim)

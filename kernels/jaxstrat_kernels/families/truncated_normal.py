@@ -8,14 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
-from scipy.special import ndtr, softmax
 
 from jaxstrat_kernels import normal
-from jaxstrat_kernels.families.family import Family, along_first_axis
+from jaxstrat_kernels.families.family import Family, Rule
 from jaxstrat_kernels.families.gaussian import Gaussian
 from jaxstrat_kernels.links import Factor
 
-_STEPS = np.linspace(-4.8, 4.8, 24)
 _EXPONENTIAL = -10.0  # a tail beyond this is drawn as an exponential, since its mass underflows
 
 
@@ -80,11 +78,11 @@ class TruncatedNormal(Family):
     def draw(self, key: Array, index: Array, scale: Array) -> Array:
         return self._invert(jax.random.uniform(key, index.shape, index.dtype), index, scale)
 
-    def nodes(self, index: Array, scale: Array) -> tuple[Array, Array]:
-        uniform, weights = (
-            along_first_axis(x, index) for x in (ndtr(_STEPS), softmax(-0.5 * _STEPS**2))
-        )
-        return self._invert(uniform, index, scale), weights
+    def rule(self, index: Array, scale: Array) -> Rule:
+        def node(step: Array) -> tuple[Array, Array]:
+            return self._invert(normal.both_tails(step)[0], index, scale), normal.density(step)
+
+        return Rule(np.linspace(-4.8, 4.8, 20), node)
 
     def _invert(self, uniform: Array, index: Array, scale: Array) -> Array:
         scale, info = jnp.minimum(scale, self.widest), jnp.finfo(index.dtype)

@@ -59,22 +59,22 @@ def population(model: Model, vector: Array, data: Data) -> Array:
 
 def _expected(model: Model, parameters: Parameters, rows: Rows, number: int, cell: Cell) -> Array:
     """Each row's expected value in a cell, integrating over the responses that it depends on."""
-    responses: dict[int, Array] = {}
-    weight = jnp.ones_like(rows.weight)
 
-    def law(equation: int) -> tuple[Array, Array]:
-        return _index_and_scale(model, parameters, rows, equation, cell, responses)
+    def given(responses: Mapping[int, Array], unknown: list[int]) -> Array:
+        def law(equation: int) -> tuple[Array, Array]:
+            return _index_and_scale(model, parameters, rows, equation, cell, responses)
 
-    def mean(equation: int) -> Array:
-        return parameters.regressions[equation].family.mean(*law(equation))
+        if unknown:
+            first, *rest = unknown
+            rule = parameters.regressions[first].family.rule(*law(first))
+            return rule.average(lambda x: given({**responses, first: x}, rest), rows.weight)
+        *earlier, own = (
+            parameters.regressions[k].family.mean(*law(k))
+            for k in (*model.equations[number].after, number)
+        )
+        return math.prod((1 - stop for stop in earlier), start=own)
 
-    for ancestor in model.ancestors(number):
-        index, scale = law(ancestor)
-        family = parameters.regressions[ancestor].family
-        responses[ancestor], weights = family.nodes(index + jnp.zeros_like(weight), scale)
-        weight = weight * weights
-    value = math.prod((1 - mean(k) for k in model.equations[number].after), start=mean(number))
-    return jnp.sum(weight * value, range(weight.ndim - 1)) if responses else value
+    return given({}, model.ancestors(number))
 
 
 def finite_sample(model: Model, key: Array, vector: Array, data: Data) -> Array:
