@@ -26,6 +26,7 @@ from jaxstrat_kernels.inference.modes import Accuracy
 # Nothing is known of the model's scales, so the probe is short and the warm-up long.
 _ACCURACY = Accuracy(decrement=1e-9, probe=1e-6, flat=0.0)
 _LEAST_WARMUP = 12
+_METHODS = ("auto", "hmc", "nuts", "tempered")
 _WHOLE_TABLE = ("data", "df", "table")
 
 
@@ -39,12 +40,12 @@ class NumPyroModel(Estimator):
 
     model: Callable[..., Any]
     _: KW_ONLY
-    method: Literal["auto", "hmc", "nuts"] = "auto"
+    method: Literal["auto", "hmc", "nuts", "tempered"] = "auto"
 
     def __post_init__(self) -> None:
         if not callable(self.model):
             raise ModelError(f"NumPyroModel takes a function, not {self.model!r}.")
-        require_choice("method for a NumPyro model called", self.method, ("auto", "hmc", "nuts"))
+        require_choice("method for a NumPyro model called", self.method, _METHODS)
 
     def fit(self, table: Any = None, **options: Any) -> Fit:
         return super().fit({"": [0]} if table is None else table, **options)

@@ -94,6 +94,11 @@ class NumPyroTarget:
             lambda point: -potential_energy(self.model, (data,), {}, self._sites(point))
         )(position)
 
+    def log_prior(self, position: Array, data: Any) -> Array:
+        """Observed sites and factors count as the likelihood."""
+        latent = handlers.block(self.model, hide_fn=lambda site: site.get("is_observed", False))
+        return -potential_energy(latent, (data,), {}, self._sites(position))
+
     def loglik(self, position: Array, log_density: Array, data: Any) -> Array:
         values = constrain_fn(self.model, (data,), {}, self._sites(position))
         terms = log_likelihood(self.model, values, data, batch_ndims=0)

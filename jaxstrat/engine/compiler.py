@@ -15,7 +15,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxstrat.engine import cache
 from jaxstrat_kernels.control import select
-from jaxstrat_kernels.stage import Pass, Stage, State
+from jaxstrat_kernels.stage import Fallback, Pass, Stage, State
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
@@ -82,6 +82,14 @@ class Functions(NamedTuple):
         return self.finish.returns
 
 
+class Deferred(NamedTuple):
+    """A stage that is neither traced nor compiled until `functions` is called."""
+
+    functions: Callable[[], Functions]
+    shape: Shape
+    returns: Any
+
+
 @contextmanager
 def kernel_settings() -> Iterator[None]:
     """Float64 totals, and no TF32 on a GPU. Both settings are local to the thread."""
@@ -101,14 +109,24 @@ def signature(tree: Any) -> Hashable:
 
 
 def compile_program(
-    stages: Sequence[Stage | Pass], inputs: tuple[Any, Any], shape: Shape, storable: bool
-) -> list[Functions | Function]:
-    """Trace the stages in turn, from one member's key and data."""
+    stages: Sequence[Stage | Pass],
+    inputs: tuple[Any, Any],
+    shape: Shape,
+    storable: bool,
+    crew: Sequence[Any] = (),
+) -> list[Functions | Function | Deferred]:
+    """Trace the stages in turn, from one member's key and data.
+
+    A `Fallback` has long chunks, so however small the table, a lone member uses its whole `crew`.
+    """
     compiled, earlier = [], None
+    widest = Shape(1, tuple(crew)) if crew and shape.members == 1 else shape
     for stage in stages:
         description = repr(stage) if storable else None
-        build = functools.partial(_compile_stage, stage, shape, description, *inputs, earlier)
-        compiled.append(remembered((stage, shape, signature((inputs, earlier))), build))
+        own = widest if isinstance(stage, Fallback) else shape
+        build = functools.partial(_compile_stage, stage, own, description, *inputs, earlier)
+        code = functools.partial(remembered, (stage, own, signature((inputs, earlier))), build)
+        compiled.append(Deferred(code, own, earlier) if isinstance(stage, Fallback) else code())
         earlier = compiled[-1].returns
     return compiled
 

@@ -115,7 +115,9 @@ def _results(
     shares = 1 if size > 1 else max(1, program.rows * program.lanes // _LEAST_SHARE)
     shape = Shape(size, tuple(crew[:shares]))
     watch("Compiling", np.array(turn.numbers), 0.0)
-    compiled = compile_program(program.stages, (inputs[0], inputs[1]), shape, program.storable)
+    compiled = compile_program(
+        program.stages, (inputs[0], inputs[1]), shape, program.storable, crew
+    )
     flow = Flow(program.stages, compiled, shape, watch)
     for first in range(0, len(turn.numbers), size):
         batch = _stack(jobs, turn.numbers[first : first + size], shape)

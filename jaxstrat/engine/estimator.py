@@ -53,9 +53,10 @@ class Effort:
         affordable = min(2**13 // max(rows, 128), self.ess // 128)
         return int(self.chains or max(1, affordable // SUPERCHAINS) * SUPERCHAINS)
 
-    def iterations_for(self, chains: int) -> int:
-        """Each chain's budget after warm-up."""
-        return -(-int(self.max_draws or max(100 * self.ess, 100_000, 1000 * chains)) // chains)
+    def iterations_for(self, chains: int, tempered: bool = False) -> int:
+        """Each chain's budget after warm-up. Tempering pays for every rung, so it gets more."""
+        default = max(100 * self.ess, 100_000, 1000 * chains) * (4 if tempered else 1)
+        return -(-int(self.max_draws or default) // chains)
 
 
 class Plan(Protocol):
@@ -118,7 +119,8 @@ class Estimator(ABC):
 
         `counts` names a column of frequencies. A sampler runs `chains` chains until everything
         it reports has an effective sample size of `ess` and an R-hat of at most 1.01, or until
-        it has made `max_draws` draws in all (by default 100 times `ess`, and at least 100,000).
+        it has made `max_draws` draws in all (by default 100 times `ess`, at least 100,000, and four
+        times that with tempering).
         """
         return self._fit([table], seed, counts, Effort(ess, chains, max_draws), progress)[0]
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxstrat.engine.compiler import Function, Functions, Shape, kernel_settings
+from jaxstrat.engine.compiler import Deferred, Function, Functions, Shape, kernel_settings
 from jaxstrat_kernels.stage import Pass, Stage
 
 PADDING = -1
@@ -53,14 +53,17 @@ class Flow:
     def __init__(
         self,
         stages: Sequence[Stage | Pass],
-        compiled: Sequence[Functions | Function],
+        compiled: Sequence[Functions | Function | Deferred],
         shape: Shape,
         watch: Watch,
     ) -> None:
-        self._stations = [
-            (_Passage if isinstance(code, Function) else _Station)(stage.label, code, shape, watch)
-            for stage, code in zip(stages, compiled, strict=True)
-        ]
+        def station(stage: Any, code: Any) -> _Passage | _Station | _Detour:
+            if isinstance(code, Deferred):
+                return _Detour(stage, code, watch)
+            kind = _Passage if isinstance(code, Function) else _Station
+            return kind(stage.label, code, shape, watch)
+
+        self._stations = [station(*pair) for pair in zip(stages, compiled, strict=True)]
 
     def push(self, batches: list[Batch], last: bool) -> list[Batch]:
         """The batches that have finished. After the `last`, no member is left inside."""
@@ -112,6 +115,30 @@ class _Station:
                 self.watch(self.label, batch.numbers, state.progress)
                 state = self.code.advance(state, crew.work(state), batch.data)
         return batch._replace(carry=state), running
+
+
+class _Detour:
+    """Gathers the members that need a `Fallback` and runs it. The others pass untouched."""
+
+    def __init__(self, stage: Any, code: Deferred, watch: Watch) -> None:
+        self.stage, self.code, self.watch = stage, code, watch
+        self.waiting, self.used = _Pool(code.shape), False
+
+    @cached_property
+    def station(self) -> _Station:
+        return _Station(self.stage.label, self.code.functions(), self.code.shape, self.watch)
+
+    def push(self, batches: list[Batch], last: bool) -> list[Batch]:
+        ready, diverted = [], []
+        for batch in batches:
+            wanted = batch.live & np.asarray(self.stage.wanted(batch.carry))
+            diverted += [batch] if wanted.all() else self.waiting.add(batch, wanted)
+            if (batch.live & ~wanted).any():
+                ready.append(batch._replace(numbers=np.where(wanted, PADDING, batch.numbers)))
+        if last and self.waiting.held:
+            diverted.append(self.waiting.release())
+        self.used |= bool(diverted)
+        return ready + (self.station.push(diverted, last) if self.used else [])
 
 
 class _Pool:

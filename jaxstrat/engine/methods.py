@@ -1,14 +1,16 @@
-"""The five methods, as stages over any target."""
+"""The methods, as stages over any target."""
 
 from typing import Any
 
 from jaxstrat.engine.driver import Program
 from jaxstrat.engine.estimator import Effort
+from jaxstrat.errors import ModelError
 from jaxstrat_kernels.inference.maximum import Approach, MaximumLikelihood
 from jaxstrat_kernels.inference.modes import ROUGH, Accuracy, ModeSearch
 from jaxstrat_kernels.inference.sampler import Sampler
+from jaxstrat_kernels.inference.tempering import Rescue, Tempering
 
-METHODS = ("auto", "gibbs", "hmc", "nuts", "ml")
+METHODS = ("auto", "gibbs", "hmc", "nuts", "tempered", "ml")
 # In ESS times rows. A shorter run is mostly warm-up, and would not repay compiling rotations.
 _LONG_RUN = 2_000_000
 _WORTH_APPROACHING = 256  # rows
@@ -34,15 +36,22 @@ def program(
     if method == "ml":
         approach = (Approach(target),) * (coarse and rows >= _WORTH_APPROACHING)
         return Program((*approach, MaximumLikelihood(target)), rows, starts, storable)
-    chains = effort.chains_for(rows)
+    chains, temperable = effort.chains_for(rows), hasattr(target, "log_prior")
+    search, run = ModeSearch(searched or target, accuracy), (target, chains, int(effort.ess))
+    tempered_budget = effort.iterations_for(chains, tempered=True)
+    if method == "tempered":
+        if not temperable:
+            raise ModelError("This model cannot be tempered. Choose another `method`.")
+        tempering = Tempering(*run, tempered_budget)
+        return Program((search, tempering), rows, chains * tempering.rungs, storable)
+    rescue = (Rescue(*run, tempered_budget),) * (method == "auto" and temperable)
     sampler = Sampler(
-        target,
-        "hmc" if method == "auto" else method,
-        chains,
-        int(effort.ess),
+        *run,
         effort.iterations_for(chains),
+        "hmc" if method == "auto" else method,
         retries=2 if method == "auto" else 0,
         may_rotate=method == "auto" and effort.ess * max(rows, 1000) >= _LONG_RUN,
+        may_give_up=bool(rescue),
         least_warmup=least_warmup,
     )
-    return Program((ModeSearch(searched or target, accuracy), sampler), rows, chains, storable)
+    return Program((search, sampler, *rescue), rows, chains, storable)

@@ -127,6 +127,11 @@ def _from_posterior(raw: Posterior, columns: Columns, names: Names, ess: int) ->
             f"{rate:.2%} of the trajectories diverged, so the chains may miss a narrow part of "
             "the posterior. Compare another method, or use firmer priors."
         )
+    if raw.given_up and raw.rungs > 1:
+        warnings.append(
+            f"Plain chains mixed too slowly, so these draws come from tempering over {raw.rungs} "
+            "rungs. Such a posterior may have parts that no chain found: compare a few seeds."
+        )
     order = np.argsort(-raw.weights, kind="stable")
     modes = partial(_modes_table, raw.modes, names, order, weight=raw.weights)
     return _frames(columns, names, median=columns.median, **diagnostics) | {
@@ -148,7 +153,7 @@ def _sampler_failure(raw: Posterior, names: Names, ess: int, means: np.ndarray) 
         return None
     worst, least = int(np.nanargmax(record.r_hat)), int(np.nanargmin(record.ess))
     return (
-        f"The budget of {record.visits.sum():,} draws ended with an R-hat of "
+        f"The budget of {record.spent * record.draws.shape[2]:,} draws ended with an R-hat of "
         f"{record.r_hat[worst]:.3f} for {names.reported[worst]} (at most {R_HAT_LIMIT} is needed) "
         f"and an ESS of {record.ess[least]:,.0f} for {names.reported[least]} ({ess:,} was asked "
         "for). Raise `max_draws`, or add assumptions or priors that identify the model better."

@@ -40,6 +40,17 @@ class Stage(Protocol):
         """The stage's result."""
 
 
+class Fallback(ABC):
+    """Marks a `Stage` that only some data sets need, and that is compiled when the first one does.
+
+    Its result is shaped like that of the stage before, which the other data sets keep.
+    """
+
+    @abstractmethod
+    def wanted(self, earlier: Any) -> Array:
+        """The flag in the earlier result that calls for it. Reading that must compute nothing."""
+
+
 class Pass(ABC):
     """A stage that is short enough to be one chunk, and has no lanes."""
 

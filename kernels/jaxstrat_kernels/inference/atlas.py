@@ -42,9 +42,9 @@ def _log_volume(root: Array) -> Array:
     return jnp.log(jnp.diagonal(root, axis1=-2, axis2=-1)).sum(-1)
 
 
-def from_modes(modes: Modes, start: Array, frame: Array) -> Atlas:
+def from_modes(modes: Modes, start: Array, frame: Array, most: int = MAX_LIVE) -> Atlas:
     """A density with no regular mode, such as a funnel, begins from `start` and `frame`."""
-    mass, source = lax.top_k(log_masses(modes), min(len(modes.status), MAX_LIVE))
+    mass, source = lax.top_k(log_masses(modes), min(len(modes.status), most))
     found = jnp.isfinite(mass)
     relative = jnp.where(found, mass - mass[0], -jnp.inf).at[0].set(0)
     live = relative > _NEGLIGIBLE
@@ -53,6 +53,12 @@ def from_modes(modes: Modes, start: Array, frame: Array) -> Atlas:
     log_weight = jax.nn.log_softmax(jnp.where(live, relative, -jnp.inf))
     whiten = jax.vmap(invert_root)(root)
     return Atlas(source, log_weight, centre, root, whiten, _log_volume(root), live.sum())
+
+
+def heaviest(atlas: Atlas) -> Atlas:
+    """The first mode's Gaussian, to stand for all of them."""
+    first = jax.tree.map(lambda leaf: jnp.atleast_1d(leaf)[:1], atlas)
+    return first._replace(log_weight=jnp.zeros(1), live=jnp.ones_like(atlas.live))
 
 
 def locate(atlas: Atlas, position: Array) -> tuple[Array, Array]:

@@ -47,23 +47,17 @@ class Chunk:
     data: Any
 
     def run(self, lanes: Lane) -> tuple[Lane, Trace]:
-        shared, size = self.shared, lanes.position.shape[1]
-        keys = jax.vmap(lambda lane: offset_key(shared.key, lane, 4 * shared.iteration))(
-            lanes.number
-        )
-
+        shared = self.shared
+        keys = lane_keys(shared.key, lanes.number, shared.iteration)
         # One call draws the whole chunk's numbers: each use of the generator is slow to compile.
-        def draw(key: Array) -> Array:
-            return jax.random.uniform(generator(key), (CHUNK, size + 7), jnp.float32, 2**-25)
-
-        normal, dice = jnp.split(jax.vmap(draw, out_axes=1)(keys), [size], -1)
-        momenta = (math.sqrt(2) * lax.erf_inv(2 * normal - 1)).astype(float)
+        momenta, dice = draw_noise(keys, CHUNK, lanes.position.shape[1], 7)
 
         count = jnp.where(shared.tuning.rotating, _TRAJECTORIES, CHUNK)
         latents, trace = self._transitions(count, keys, momenta, dice, lanes)
         if self.may_rotate:
             trace = self._rotations(count, momenta, dice[..., 0], trace)
-        trace = trace._replace(report=self._reports(keys, trace.position))
+        kept = shared.tuning.settled, shared.keep_every, shared.since_warmup
+        trace = trace._replace(report=reports(self.target, self.data, keys, trace.position, *kept))
         by_chain = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), trace)
         return Lane(lanes.number, trace.position[-1], latents), by_chain
 
@@ -145,21 +139,44 @@ class Chunk:
         _, positions = lax.fori_loop(first, CHUNK, iterate, (points, trace.position))
         return trace._replace(position=positions)
 
-    def _reports(self, keys: Array, positions: Array) -> Array:
-        """The reported quantities at the iterations that will be kept, and zeros at the others."""
-        shared = self.shared
-        first, stride = -shared.since_warmup % shared.keep_every, shared.keep_every
 
-        @jax.jit
-        def report(offset: Array) -> Array:
-            own = offset_key(keys, 0, 2 * offset + 2)
-            return jax.vmap(self.target.report, (0, None, 0))(positions[offset], self.data, own)
+def lane_keys(key: Array, numbers: Array, iteration: Array) -> Array:
+    """Each lane's key for the chunk that begins at `iteration`."""
+    return jax.vmap(lambda lane: offset_key(key, lane, 4 * iteration))(numbers)
 
-        def fill(number: Array, reports: Array) -> Array:
-            return _put(first + number * stride, reports, report(first + number * stride))
 
-        count = jnp.where(shared.tuning.settled, (CHUNK - first + stride - 1) // stride, 0)
-        return lax.fori_loop(0, count, fill, jnp.zeros((CHUNK, *report.eval_shape(first).shape)))
+def draw_noise(keys: Array, count: int, size: int, dice: int) -> tuple[Array, Array]:
+    """Momenta and uniform dice for `count` iterations, shaped (iteration, chain, ...)."""
+
+    def draw(key: Array) -> Array:
+        return jax.random.uniform(generator(key), (count, size + dice), jnp.float32, 2**-25)
+
+    normal, uniform = jnp.split(jax.vmap(draw, out_axes=1)(keys), [size], -1)
+    return (math.sqrt(2) * lax.erf_inv(2 * normal - 1)).astype(float), uniform
+
+
+def reports(
+    target: Any,
+    data: Any,
+    keys: Array,
+    positions: Array,
+    settled: Array,
+    stride: Array,
+    since_warmup: Array,
+) -> Array:
+    """The reported quantities at the iterations that will be kept, and zeros at the others."""
+    first = -since_warmup % stride
+
+    @jax.jit
+    def report(offset: Array) -> Array:
+        own = offset_key(keys, 0, 2 * offset + 2)
+        return jax.vmap(target.report, (0, None, 0))(positions[offset], data, own)
+
+    def fill(number: Array, filled: Array) -> Array:
+        return _put(first + number * stride, filled, report(first + number * stride))
+
+    count = jnp.where(settled, (CHUNK - first + stride - 1) // stride, 0)
+    return lax.fori_loop(0, count, fill, jnp.zeros((CHUNK, *report.eval_shape(first).shape)))
 
 
 def _put(number: Array, rows: Array, row: Array) -> Array:

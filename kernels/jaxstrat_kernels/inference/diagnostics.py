@@ -23,19 +23,18 @@ def _diagnose_one(draws: Array, length: Array) -> tuple[Array, Array]:
     # Both halves side by side, with room below them for the lags.
     room = min(_MAX_LAG, len(draws) // 2)
     rows = len(draws) // 2 + room
-    offsets = jnp.pad((draws - draws[0, 0]).astype(jnp.float32), ((0, room), (0, 0)))
-    halves = jnp.hstack([offsets[:rows], lax.dynamic_slice_in_dim(offsets, length, rows)])
-    present = (jnp.arange(rows) < length).astype(halves.dtype)
-    count, scores = length.astype(halves.dtype), _normal_scores(halves, length)
+    padded = jnp.pad(draws, ((0, room), (0, 0)))
+    halves = jnp.hstack([padded[:rows], lax.dynamic_slice_in_dim(padded, length, rows)])
+    present = (jnp.arange(rows) < length).astype(jnp.float32)
+    # Only the scores fit float32: a scale with a heavy-tailed prior can span 100 decades.
+    count, scores = length.astype(jnp.float32), _normal_scores(halves, length).astype(jnp.float32)
 
-    mean, square, size, spread = (
-        present @ x / count for x in (scores, scores**2, jnp.abs(scores), jnp.abs(halves))
-    )
+    mean, square, size = (present @ x / count for x in (scores, scores**2, jnp.abs(scores)))
     within = (square - mean**2) * count / (count - 1)
     folded_within = (square - size**2) * count / (count - 1)
     r_hat = jnp.fmax(_r_hat(mean, within, count), _r_hat(size, folded_within, count))
     ess = _ess(present[:, None] * (scores - mean), mean, within.mean(), count, room)
-    constant = spread.sum() == 0
+    constant = jnp.sum(present @ (halves != draws[0, 0]).astype(jnp.float32)) == 0
     return jnp.where(constant, jnp.nan, r_hat), jnp.where(constant, jnp.nan, ess)
 
 
@@ -44,7 +43,7 @@ def _normal_scores(draws: Array, length: Array) -> Array:
     number = jnp.arange(_SUBSAMPLE)
     subsample = draws[number * length // _SUBSAMPLE, number % draws.shape[1]]
     quantiles = jnp.sort(subsample)[(ndtr(_KNOTS) * _SUBSAMPLE).astype(int)]
-    slopes = 1 / jnp.maximum(jnp.diff(quantiles), 1e-35)
+    slopes = 1 / jnp.maximum(jnp.diff(quantiles), jnp.finfo(draws.dtype).tiny)
     passed = sum(
         jnp.clip((draws - quantiles[knot]) * slopes[knot], 0, 1) for knot in range(len(slopes))
     )

@@ -35,3 +35,10 @@ class AugmentedTarget(Target, Protocol):
 
     def sweep(self, key: Array, position: Array, data: Any) -> tuple[Array, Any]:
         """A new position and new latents."""
+
+
+class TemperableTarget(Target, Protocol):
+    """What tempering needs besides. The rest of the density counts as the likelihood."""
+
+    def log_prior(self, position: Array, data: Any) -> Array:
+        """Differentiable, with the Jacobian of any change of variables."""

@@ -1,0 +1,134 @@
+"""Parallel tempering, for posteriors that defeat a Gaussian for each mode.
+
+Each rung has one Gaussian, so that trajectories pass freely between modes that overlap. A draw
+costs a trajectory on every rung, so the ladder is lengthened only while the chains stay apart.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxstrat_kernels.control import when
+from jaxstrat_kernels.inference import ladder, record
+from jaxstrat_kernels.inference.atlas import from_modes, heaviest, refit
+from jaxstrat_kernels.inference.chunk import CHUNK
+from jaxstrat_kernels.inference.exchange import Exchange, Lane, Shared, Worked, evaluate
+from jaxstrat_kernels.inference.ladder import MAX_RUNGS
+from jaxstrat_kernels.inference.modes import MAX_MODES, Modes
+from jaxstrat_kernels.inference.record import Record
+from jaxstrat_kernels.inference.sampler import Chains, Posterior, hopeless, posterior
+from jaxstrat_kernels.random import offset_key
+from jaxstrat_kernels.stage import Fallback, State
+
+_WARMUP = 16  # chunks
+_GROWTH = 4  # of the ladder
+_LEAST_YIELD = 1 / 100  # in ESS per draw, below which more rungs should repay their cost
+_TRIAL = 8 * CHUNK  # iterations before a ladder is judged
+_MOST_THINNING = 8  # to begin with
+
+
+@dataclass(frozen=True)
+class Tempering(Chains):
+    """A stage that follows `ModeSearch`. Its lanes are ladders and its result is a `Posterior`.
+
+    An iteration on each rung counts against `max_iterations`.
+    """
+
+    rungs: int = 8  # to begin with
+    label: ClassVar[str] = "Tempering"
+
+    def init(self, key: Array, data: Any, earlier: Any) -> State:
+        return self._begin(key, data, earlier, self.empty_record(key, data, earlier))
+
+    def _begin(self, key: Array, data: Any, modes: Modes, kept: Record) -> State:
+        starts, frame = self.target.starts(key, data)
+        atlas = from_modes(modes, starts[0], frame, MAX_MODES)
+        points = jax.vmap(lambda position: ladder.stack(evaluate(self.target, position, data)))(
+            self.first_positions(key, atlas)
+        )
+        rungs = ladder.start(heaviest(atlas), self.rungs)
+        zero = jnp.array(0)
+        shared = Shared(key, rungs, atlas, hopeless(modes), zero, kept.thinning, kept.iterations)
+        lanes = Lane(jnp.arange(self.chains), points)
+        return State(lanes, shared, (modes, kept), jnp.array(False), jnp.array(0.0))
+
+    def work(self, lanes: Lane, shared: Shared, data: Any) -> Worked:
+        return Exchange(self.target, shared, data).run(lanes)
+
+    def advance(self, state: State, worked: Worked, data: Any) -> State:
+        (modes, kept), shared = state.record, state.shared
+        rungs, budget = shared.ladder.rungs, self.budget(modes)
+        left = (budget - kept.spent) // rungs
+        draws = worked.draws._replace(mode=shared.modes.source[worked.draws.mode])
+        extend = partial(record.extend, trace=draws, ess=self.ess, last=left <= CHUNK, cost=rungs)
+        kept = when(shared.settled, extend, kept)
+        shared = when(~shared.settled, partial(_adapt, worked), shared)
+        fresh = shared.settled & ~state.shared.settled
+        kept = record.spaced(kept, jnp.where(fresh, _stride(shared, left), 1))
+
+        done = (kept.shortfall(self.ess) <= 1) | (kept.spent >= budget)
+        longer = jnp.minimum(_GROWTH * rungs, MAX_RUNGS)
+        stuck = (kept.checked >= _TRIAL) & (self.forecast(kept) > self.iterations_at(_LEAST_YIELD))
+        # Starting again must leave room for a longer run than the one that it drops.
+        affordable = budget - kept.spent >= longer * kept.iterations
+        lengthen = stuck & affordable & (longer > rungs) & ~done
+        lanes, shared, kept = when(
+            lengthen, partial(self._lengthen, longer), (worked.lanes, shared, kept)
+        )
+        kept = when(record.is_full(kept) & ~done, record.thin, kept)
+        shared = shared._replace(
+            iteration=shared.iteration + CHUNK,
+            keep_every=kept.thinning,
+            since_warmup=kept.iterations,
+        )
+        return State(lanes, shared, (modes, kept), done, self.progress(kept))
+
+    def _lengthen(self, rungs: Array, old: tuple[Lane, Shared, Record]) -> Any:
+        lanes, shared, kept = old
+        longer, source = ladder.lengthen(shared.ladder, rungs)
+        points = jax.tree.map(lambda leaf: leaf[:, source], lanes.points)
+        shared = shared._replace(ladder=longer, settled=jnp.array(False))
+        return lanes._replace(points=points), shared, self.restart(kept)
+
+    def finish(self, state: State, data: Any) -> Posterior:
+        modes, kept = state.record
+        return posterior(modes, kept, self.ess, state.shared.ladder.rungs)
+
+
+@dataclass(frozen=True)
+class Rescue(Tempering, Fallback):
+    """Tempering for the data sets that a `Sampler` gave up, within what is left of the budget."""
+
+    rungs: int = 1
+
+    def wanted(self, earlier: Posterior) -> Array:
+        return earlier.given_up
+
+    def init(self, key: Array, data: Any, earlier: Any) -> State:
+        kept = self.restart(earlier.record)
+        return self._begin(offset_key(key, 0, 2**31), data, earlier.modes, kept)
+
+    def finish(self, state: State, data: Any) -> Posterior:
+        return super().finish(state, data)._replace(given_up=jnp.array(True))
+
+
+def _adapt(worked: Worked, shared: Shared) -> Shared:
+    rungs = ladder.adapt(shared.ladder, worked.rungs, worked.rejection.mean(0))
+    chunks, draws = rungs.tuning.chunks[0], worked.draws
+    position, gradient = (x.reshape(draws.mode.size, -1) for x in (draws.position, draws.gradient))
+    trust = 30 + 0.5 * (chunks - 1) * draws.mode.size
+    modes = refit(shared.modes, position, gradient, draws.mode.ravel(), trust)
+    return shared._replace(ladder=rungs, modes=modes, settled=chunks >= _WARMUP)
+
+
+def _stride(shared: Shared, left: Array) -> Array:
+    """How far apart to keep draws, of `left` at most. A report can cost several trajectories.
+
+    The further a posterior spreads beyond its Gaussian, the more alike its successive draws are.
+    """
+    stride = jnp.minimum(shared.ladder.tuning.spread[0].max() * 1.5 - 1, left / _TRIAL)
+    return 2 ** jnp.log2(jnp.clip(stride, 1, _MOST_THINNING)).astype(int)
