@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         TruncatedLogNormal,
         TruncatedNormal,
     )
+    from jaxstrat.results.comparison import Comparison
     from jaxstrat.results.fit import Fit
     from jaxstrat.saved import load
     from jaxstrat.selection.model import Heckman
@@ -38,6 +39,7 @@ __version__ = "0.1.0.dev0"
 __all__ = [
     "Bernoulli",
     "Categorical",
+    "Comparison",
     "ConvergenceWarning",
     "DataError",
     "Fit",
@@ -72,6 +74,7 @@ _HOMES = {
     "custom.design": ["NumPyroDesign"],
     "custom.model": ["NumPyroModel"],
     "data.files": ["read_table"],
+    "results.comparison": ["Comparison"],
     "results.fit": ["Fit"],
     "saved": ["load"],
     "selection.model": ["Heckman"],

@@ -38,4 +38,6 @@ def test_the_specification_examples(tmp_path):
         (tmp_path / "spec.toml").write_text(text)
         models.append(read_spec(tmp_path / "spec.toml").model)
     assert models[0].strata == js.truncation(("arm", "active"), "alive", monotone="increasing")
-    assert (models[1].method, models[1].cluster) == ("two-step", "county")
+    assert models[1].strata.names == ("NE", "01/*0", "01/*1", "11/00", "11/01", "11/11")
+    assert [outcome.name for outcome in models[1].outcomes] == ["credits", "grade"]
+    assert (models[2].method, models[2].cluster) == ("two-step", "county")

@@ -25,6 +25,20 @@ def test_nested_intermediates():
     assert len(strata.drop("11/10").names) == 6
 
 
+def test_restrictions_within_some_strata_and_unions():
+    strata = js.Strata("z", [js.Intermediate("d", "increasing"), js.Intermediate("r")])
+    strata = strata.union("noncompliers", "00/??", "11/??").rename({"01/11": "target"})
+    strata = strata.restrict("r", "unaffected", within="noncompliers")
+    strata = strata.restrict("r", "increasing", within="01/??")
+    assert strata.names == ("00/00", "00/11", "01/00", "01/01", "target", "11/00", "11/11")
+    assert strata.drop("11/??").unions == {"noncompliers": (0, 1)}
+    assert set(strata.relax("r").names) - set(strata.names) == {"01/10"}
+    assert "noncompliers = 00/00 + 00/11 + 11/00 + 11/11" in repr(strata)
+    for name in ("target", "all", "a, b", ""):
+        with pytest.raises(js.ModelError, match="Names must"):
+            strata.union(name, "01/??")
+
+
 def test_every_stratum_is_in_one_group_of_each_arm():
     kinds = [None, "increasing", "decreasing"]
     for first, second, parent in itertools.product(kinds, kinds, [None, "a"]):

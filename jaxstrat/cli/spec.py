@@ -11,12 +11,16 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import jaxstrat as js
-from jaxstrat.errors import DataError, ModelError, listed, require_choice
+from jaxstrat.errors import DataError, ModelError, as_texts, listed, require_choice
 
 MODEL_SECTIONS = ("strata", "selection", "treatment", "outcome", "model", "priors")
 _PRIORS = (
     "Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "Uniform", "HalfNormal", "HalfCauchy",
     "Exponential", "Gamma", "InverseGamma", "LogNormal",
+)  # fmt: skip
+_FAMILIES = (
+    "Gaussian", "StudentT", "LogNormal", "TruncatedNormal", "TruncatedLogNormal", "Poisson",
+    "NegativeBinomial", "Bernoulli", "Categorical", "Ranking",
 )  # fmt: skip
 
 
@@ -70,8 +74,10 @@ def require_sections(document: Mapping[str, Any], sections: Collection[str], pla
 
 
 def build_model(document: Mapping[str, Any]) -> Any:
-    families = {"Gaussian": js.Gaussian, "Bernoulli": js.Bernoulli}
-    given = {"outcome": _build("outcome", document.get("outcome", {}), "family", families)}
+    families = {name: getattr(js, name) for name in _FAMILIES}
+    sections = _repeats("outcome", document.get("outcome", {}))
+    outcomes = [_build("outcome", section, "family", families) for section in sections]
+    given = {"outcome": outcomes[0] if len(outcomes) == 1 else outcomes}
     is_selection = "selection" in document or "treatment" in document
     estimator: Any = js.Heckman if is_selection else js.PrincipalStrata
     given |= _probits(document) if is_selection else _strata(document)
@@ -79,18 +85,47 @@ def build_model(document: Mapping[str, Any]) -> Any:
 
 
 def _repeats(name: str, section: Any) -> list[Any]:
-    """Only [[selection]] and [[grid]] may come several times."""
-    return section if name in ("selection", "grid") and isinstance(section, list) else [section]
+    """Only [[outcome]], [[selection]] and [[grid]] may come several times."""
+    repeated = name in ("outcome", "selection", "grid") and isinstance(section, list)
+    return section if repeated else [section]
 
 
 def _strata(document: Mapping[str, Any]) -> dict[str, Any]:
     if "strata" not in document:
         raise ModelError("The specification needs [strata], [selection] or [treatment].")
-    designs = {"noncompliance": js.noncompliance, "truncation": js.truncation}
+    designs = {"noncompliance": js.noncompliance, "truncation": js.truncation, "general": _general}
     return {
         "strata": _build("strata", document["strata"], "design", designs),
         "priors": {name: _prior(name, one) for name, one in document.get("priors", {}).items()},
     }
+
+
+def _general(
+    assigned: Any,
+    intermediates: Any,
+    rename: Any = None,
+    union: Any = None,
+    restrict: Any = (),
+    drop: Any = (),
+) -> js.Strata:
+    """`Strata`, and then its methods in this order."""
+    if not all(isinstance(one, dict | None) for one in (rename, union)):
+        raise ModelError(
+            "`rename` and `union` in [strata] must be tables, with a key for each name."
+        )
+    items = _tables("strata.intermediates", intermediates, js.Intermediate)
+    strata = js.Strata(assigned, [js.Intermediate(**one) for one in items]).rename(rename or {})
+    for name, members in (union or {}).items():
+        strata = strata.union(name, *as_texts("union", members))
+    for settings in _tables("strata.restrict", restrict, strata.restrict):
+        strata = strata.restrict(**settings)
+    return strata.drop(*as_texts("drop", drop))
+
+
+def _tables(section: str, tables: Any, function: Callable[..., Any]) -> list[dict[str, Any]]:
+    if not isinstance(tables, list | tuple) or not all(isinstance(one, dict) for one in tables):
+        raise ModelError(f"`{section}` must be a list of tables.")
+    return [checked(section, one, function) for one in tables]
 
 
 def _probits(document: Mapping[str, Any]) -> dict[str, Any]:

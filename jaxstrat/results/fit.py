@@ -120,7 +120,10 @@ class Fit:
         return self._membership()
 
     def plot(self, kind: str = "posterior", names: list[str] | None = None) -> "Figure":
-        """Plot "posterior" (intervals, for maximum likelihood), "trace" or "modes"."""
+        """Plot "posterior" (intervals, for maximum likelihood), "trace" or "modes".
+
+        For a ranking, "rankogram" and "preferences" take the `names` of strata.
+        """
         from jaxstrat.results.plots import plot
 
         return plot(self, kind, names)

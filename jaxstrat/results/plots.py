@@ -1,54 +1,60 @@
 """Plots of a fit: a grid with one panel for each quantity."""
 
-import math
-import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxstrat.errors import ModelError, require_choice
+from jaxstrat.errors import ModelError, as_texts, require_choice
+from jaxstrat.results import rankings
 from jaxstrat.results.fit import Fit
+from jaxstrat.results.panels import COLOURS, intervals, panels, titled
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#F0E442", "#000000")
 _MOST_PANELS = 12
 
 
 def plot(fit: Fit, kind: str, names: list[str] | str | None) -> Figure:
-    panels: dict[str, Callable[[Axes, Fit, str], None]] = {
+    painters: dict[str, Callable[[Axes, Fit, str], None]] = {
         "posterior": _posterior,
         "trace": _trace,
         "modes": _modes,
     }
-    require_choice("kind of plot", kind, panels)
+    whole = {"rankogram": rankings.rankogram, "preferences": rankings.preferences}
+    require_choice("kind of plot", kind, [*painters, *whole])
+    if kind in whole:
+        return whole[kind](fit, as_texts("names", names))
     known = (
         fit.modes.columns.intersection(_table(fit).index) if kind == "modes" else _table(fit).index
     )
-    names = [names] if isinstance(names, str) else names or _headline(fit, known)
-    for name in names:
-        require_choice("quantity to plot called", name, known)
+    chosen = _chosen(names, _headline(fit, known), known)
     if kind == "trace" and not fit._draws:
         raise ModelError(f"A fit by method {fit.method!r} has no chains to trace.")
+    figure, grid = panels(chosen)
+    for axes, name in zip(grid, chosen, strict=True):
+        painters[kind](axes, fit, name)
+    return titled(figure, fit.title, fit.converged)
 
-    columns = 2 if len(names) == 4 else min(len(names), 3)
-    rows = math.ceil(len(names) / columns)
-    figure = plt.figure(figsize=(max(3.4 * columns, 5), 2.4 * rows + 0.5), layout="constrained")
-    for number, name in enumerate(names, 1):
-        axes = figure.add_subplot(rows, columns, number)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.locator_params(nbins=5)
-        axes.set_title(name, fontsize="medium", parse_math=False)
-        panels[kind](axes, fit, name)
-    heading = textwrap.fill(fit.title, 40 * max(columns, 1) + 15)
-    if fit.converged:
-        figure.suptitle(heading, parse_math=False)
-    else:
-        figure.suptitle(f"NOT CONVERGED\n{heading}", color=COLOURS[1], parse_math=False)
-    return figure
+
+def plot_comparison(fits: Mapping[str, Fit], names: list[str] | str | None) -> Figure:
+    first, tables = next(iter(fits.values())), {name: _table(fit) for name, fit in fits.items()}
+    known = pd.concat(tables.values()).index.unique()
+    chosen = _chosen(names, _headline(first, known), known)
+    figure, grid = panels(chosen, size=(3.6, 0.8 + 0.35 * len(fits)))
+    colours = [COLOURS[0 if fit.converged else 1] for fit in fits.values()]
+    for axes, name in zip(grid, chosen, strict=True):
+        rows = pd.concat(table.reindex([name]) for table in tables.values())
+        intervals(axes, rows.set_axis(list(fits)), colours)
+        axes.tick_params(labelleft=axes.get_subplotspec().is_first_col())  # type: ignore[union-attr]
+    return titled(figure, first.title, all(fit.converged for fit in fits.values()))
+
+
+def _chosen(names: list[str] | str | None, default: list[str], known: pd.Index) -> list[str]:
+    chosen = list(as_texts("names", names)) or default
+    for name in chosen:
+        require_choice("quantity to plot called", name, known)
+    return chosen
 
 
 def _table(fit: Fit) -> pd.DataFrame:

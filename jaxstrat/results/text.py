@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections.abc import Mapping
 
 import pandas as pd
 
@@ -11,8 +12,6 @@ _WIDTH = 96
 
 
 def render(fit: Fit) -> str:
-    trouble = [f"NOT CONVERGED: {fit.failure}"] if fit.failure else []
-    trouble += [f"Warning: {warning}" for warning in fit.warnings]
     used = f"{fit.rows:,} rows" + (f" holding {fit.units:,} units" if fit.units != fit.rows else "")
     if fit._draws:
         chains, length = next(iter(fit._draws.values())).shape
@@ -20,7 +19,7 @@ def render(fit: Fit) -> str:
     else:
         how = "" if math.isnan(fit.loglik) else f"; log likelihood {fit.loglik:.3f}"
     paragraphs = [
-        *(textwrap.fill(line, _WIDTH, subsequent_indent="  ") for line in trouble),
+        *_trouble(fit),
         f"{fit.title}\n" + f"{used}; " * (fit.rows > 0) + f"method {fit.method}{how}",
         _table(fit.summary()),
     ]
@@ -37,6 +36,28 @@ def render(fit: Fit) -> str:
         )
         paragraphs.append("\n".join(["Assumptions", *bullets]))
     return "\n\n".join(paragraphs)
+
+
+def render_comparison(fits: Mapping[str, Fit], table: pd.DataFrame) -> str:
+    def cell(row: pd.Series) -> str:
+        decimals = max(_decimals(row["se"], row["estimate"]) - 1, 0)
+        estimate, *ends = (_number(row[k], decimals) for k in ("estimate", "lower", "upper"))
+        return f"{estimate} ({', '.join(ends)})" if row["se"] > 0 else estimate
+
+    shown = pd.DataFrame({name: table[name].apply(cell, axis=1) for name in fits})
+    return "\n\n".join(
+        [
+            *(line for name, fit in fits.items() for line in _trouble(fit, f" ({name})")),
+            f"{next(iter(fits.values())).title}\nEstimates and 95% intervals",
+            shown.rename_axis(None).to_string(),
+        ]
+    )
+
+
+def _trouble(fit: Fit, which: str = "") -> list[str]:
+    lines = [f"NOT CONVERGED{which}: {fit.failure}"] if fit.failure else []
+    lines += [f"Warning{which}: {warning}" for warning in fit.warnings]
+    return [textwrap.fill(line, _WIDTH, subsequent_indent="  ") for line in lines]
 
 
 def _table(summary: pd.DataFrame) -> str:

@@ -1,6 +1,7 @@
 """Estimands that users declare, as functions of the others and of the parameters."""
 
 import hashlib
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -21,6 +22,11 @@ Definition = str | Callable[[Mapping[str, Any]], Any]
 class _Values(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         raise ModelError(unknown("estimand or parameter", name, self))
+
+
+class _Arbitrary(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        return jnp.asarray(zlib.crc32(name.encode()) / 2**32)
 
 
 def check_definitions(definitions: Any) -> dict[str, Definition]:
@@ -46,15 +52,25 @@ def declared(
     return Estimands(estimands.ratios, derive, hashlib.sha256(b"".join(facts)).hexdigest())
 
 
+def probe(definitions: Mapping[str, Definition]) -> dict[str, float]:
+    """Numbers that change if a definition does."""
+    with kernel_settings():
+        return dict(zip(definitions, map(float, _evaluate(definitions, _Arbitrary())), strict=True))
+
+
 def _derive(definitions: Mapping[str, Definition], known: Sequence[str], vector: Array) -> Array:
-    values = _Values(zip(known, vector, strict=True))
+    values = _evaluate(definitions, _Values(zip(known, vector, strict=True)))
+    return jnp.stack(values).astype(vector.dtype)
+
+
+def _evaluate(definitions: Mapping[str, Definition], values: dict[str, Any]) -> list[Array]:
     for name, definition in definitions.items():
         try:
             if isinstance(definition, str):
                 value = Expression.parse(definition).evaluate(values, jnp)
             else:
                 value = definition(values)
-            values[name] = jnp.asarray(value, vector.dtype).reshape(())
+            values[name] = jnp.asarray(value, float).reshape(())
         except ModelError as error:
             raise ModelError(f"In the estimand {name!r}: {error}") from None
         except (TypeError, ValueError) as error:
@@ -62,4 +78,4 @@ def _derive(definitions: Mapping[str, Definition], known: Sequence[str], vector:
                 f"The estimand {name!r} must give one number, by arithmetic and jax.numpy, "
                 f"without `if`, NumPy or math. It failed with: {str(error).splitlines()[0]}"
             ) from error
-    return jnp.stack([values[name] for name in definitions])
+    return [values[name] for name in definitions]

@@ -12,8 +12,9 @@ from jaxstrat.data.table import Table
 from jaxstrat.engine.estimator import Effort, Estimator, checked_arrays
 from jaxstrat.engine.methods import METHODS
 from jaxstrat.errors import ModelError, listed, require_choice, require_whole
+from jaxstrat.results.comparison import Comparison
 from jaxstrat.strata.algebra import Strata
-from jaxstrat.strata.derived import Definition, check_definitions
+from jaxstrat.strata.derived import Definition, check_definitions, probe
 from jaxstrat.strata.layout import Layout, Regression
 from jaxstrat.strata.limits import Limits
 from jaxstrat.strata.membership import membership_model
@@ -22,6 +23,7 @@ from jaxstrat.strata.plan import StrataPlan
 from jaxstrat.strata.priors import check_distribution
 from jaxstrat.strata.responses import read_outcome
 from jaxstrat.strata.rows import read_strata
+from jaxstrat.strata.sensitivity import variants
 
 MAX_STRATA = 32
 
@@ -158,6 +160,29 @@ class PrincipalStrata(Estimator):
 
     def lower(self, schema: Schema, effort: Effort) -> StrataPlan:
         return StrataPlan(self, schema, effort)
+
+    def sensitivity(
+        self,
+        table: Any,
+        *,
+        relax: Sequence[str] | None = None,
+        priors: Mapping[str, Mapping[str, Any]] | None = None,
+        **options: Any,
+    ) -> Comparison:
+        """Fit the model and its variants, with the `options` of `fit`.
+
+        There is a variant without the monotonicity of each intermediate in `relax`, and one for
+        each named set of `priors`. Given neither, every monotone intermediate is relaxed in turn.
+        """
+        models = variants(self, relax, priors)
+        for model in models.values():  # a mistake in the last must not cost the time of the rest
+            model.lower(model.read(Table(table, options.get("counts"))).schema, Effort())
+        return Comparison({name: model.fit(table, **options) for name, model in models.items()})
+
+    def witness(self, prepared: Iterable[Any]) -> dict[str, list[float]]:
+        """Each declared function's value where everything that it reads is some fixed number."""
+        count = len(list(prepared)) if self.estimands else 0
+        return {f"the estimand {k!r}": [x] * count for k, x in probe(self.estimands).items()}
 
     def numpyro(self, table: Any, *, counts: str | None = None) -> Callable[[], None]:
         """The same posterior, as a NumPyro model of no arguments.

@@ -1,7 +1,7 @@
 """Default priors, and the user's own."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -33,6 +33,12 @@ def check_distribution(name: str, distribution: Any) -> None:
             raise ModelError(f"In the prior for {name!r}, {argument} cannot be {value}.")
 
 
+def matching(key: str, names: Sequence[str]) -> list[str]:
+    """In a key that is not itself a name, * stands for any text."""
+    pattern = re.escape(key).replace(r"\*", ".*")
+    return [key] if key in names else [name for name in names if re.fullmatch(pattern, name)]
+
+
 @dataclass(frozen=True)
 class Priors:
     layout: Layout
@@ -44,8 +50,7 @@ class Priors:
         names = self.layout.parameter_names
         owner: dict[int, str] = {}
         for key in sorted(self.stated, key=lambda key: key in names):
-            pattern = re.escape(key) if key in names else re.escape(key).replace(r"\*", ".*")
-            matched = [number for number, name in enumerate(names) if re.fullmatch(pattern, name)]
+            matched = list(map(names.index, matching(key, names)))
             if not matched:
                 raise ModelError(f"In `priors`: {unknown('parameter', key, names)}")
             owner |= dict.fromkeys(matched, key)
