@@ -99,3 +99,14 @@ def test_a_scale_that_collapses_has_no_standard_errors():
     table = trial()
     table.loc[(table.z == 1) & (table.d == 0), "y"] = 1.0
     assert_irregular(usual_model("y ~ 1", "ml", exclusion=[]).fit(table), "collapsed scale")
+
+
+def test_fixing_a_slope_is_moving_its_term_to_the_left():
+    table, fixed = trial(), {"outcome[age]": 0.03, "sigma[never]": 1.2}
+    whole = usual_model(method="ml", fixed=fixed, ordering=["always > never"]).fit(table)
+    moved = usual_model("y ~ 1", "ml", membership="~ age", fixed={"sigma[never]": 1.2})
+    rest = moved.fit(table.assign(y=table.y - 0.03 * table.age))
+    assert whole.loglik == approx(rest.loglik, abs=1e-6)
+    found, expected = (fit.parameters()[["estimate", "se"]] for fit in (whole, rest))
+    assert found.loc[expected.index].to_numpy() == approx(expected.to_numpy(), rel=1e-3)
+    assert found.loc[list(fixed)].to_numpy().tolist() == [[0.03, 0], [1.2, 0]]

@@ -184,3 +184,12 @@ def test_a_spent_budget_is_said_first_in_every_view():
     for view in (fit.to_xarray, fit.membership, lambda: fit.draws("effect[complier]")):
         with pytest.warns(js.ConvergenceWarning):
             view()
+
+
+def test_a_fixed_value_is_the_limit_of_a_narrow_prior():
+    fixed = usual_model(method="gibbs", fixed={"outcome[age]": 0.03}).fit(trial(), seed=1)
+    narrow = usual_model(priors={"outcome[age]": Normal(0.03, 1e-5)}).fit(trial(), seed=1)
+    assert fixed.converged
+    assert np.all(fixed.draws("outcome[age]") == 0.03)
+    for name in ("effect[complier]", "sigma[always]", "share[never]"):
+        assert_mean(fixed, name, narrow.draws(name).mean(), errors=6)

@@ -16,9 +16,7 @@ from jaxstrat_kernels.strata.target import StrataTarget
 def as_numpyro(target: StrataTarget, data: Data, names: Sequence[str]) -> Callable[[], None]:
     def model() -> None:
         arrays = jax.tree.map(jnp.asarray, data)
-        flat = distributions.ImproperUniform(
-            distributions.constraints.real, (), (target.model.size,)
-        )
+        flat = distributions.ImproperUniform(distributions.constraints.real, (), (len(data.frame),))
         position = numpyro.sample("coordinates", flat)
         log_density = with_known_gradient(partial(_log_density, target, data=arrays))
         numpyro.factor("log_density", log_density(position) + arrays.units.loglik_shift)

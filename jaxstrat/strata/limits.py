@@ -1,8 +1,9 @@
-"""Orderings and priors' supports, as coordinates in which every limit is on one axis."""
+"""Orderings, supports and fixed values, as coordinates in which every limit is on one axis."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,15 @@ from jaxstrat_kernels.strata.model import Box, Units
 
 
 class Limits:
-    """The coordinates are gaps between intercepts, then limited parameters, then free ones."""
+    """The coordinates are gaps between intercepts, then limited, free and fixed parameters."""
 
-    def __init__(self, layout: Layout, supports: Mapping[int, tuple[float, float]]) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        supports: Mapping[int, tuple[float, float]],
+        fixed: Mapping[int, float],
+    ) -> None:
+        self._fixed, self._first_scale = fixed, layout.model.first_scale
         ordering = [text for one in layout.regressions for text in one.placed.ordering]
         self._supports, identity = supports, np.eye(layout.model.size)
         below = _intercepts_below(layout, ordering)
@@ -27,17 +34,17 @@ class Limits:
             self._gaps = _differences(identity, [(k, lows[0]) for k, lows in lowers.items()])
             floors = [identity[lows] - identity[lows[0]] for lows in lowers.values()]
 
-        rows = np.vstack([self._gaps, identity[list(supports)]])
+        rows = np.vstack([self._gaps, identity[[*supports, *fixed]]])
         ordered = [k for k in below if not below[k]] + list(below)  # the lowest cells first
         self._free = np.flatnonzero(~rows.any(0)).tolist()
         independent = _rank(rows) == len(rows)
         for number in (k for k in ordered if k not in self._free):
             if _rank(wider := np.vstack([rows, identity[number]])) == len(wider):
                 rows, self._free = wider, [*self._free, number]
-        if not independent or (floors and supports.keys() & below.keys()):
+        if not independent or (floors and {*supports, *fixed} & below.keys()):
             raise ModelError(
-                f"The ordering {list(ordering)} cannot be combined with these bounded priors on "
-                "its intercepts. Give them priors without bounds."
+                f"The ordering {list(ordering)} cannot be combined with these bounded priors or "
+                "fixed values for its intercepts. Give them priors without bounds."
             )
         self._floors = np.zeros((len(floors), max(map(len, floors), default=0), len(identity)))
         for padded, functions in zip(self._floors, floors, strict=True):
@@ -48,14 +55,25 @@ class Limits:
         if free == size:
             return None
         xp = units.shift.__array_namespace__()
-        limited = np.array(list(self._supports), int)
-        norms = xp.linalg.norm(units.matrix[limited], axis=1, keepdims=True)
-        limits = np.reshape(list(self._supports.values()), (-1, 2)) - units.shift[limited, None]
-        matrix = xp.vstack([self._gaps, units.matrix[limited] / norms, np.eye(size)[self._free]])
+        stated, scales = np.full(size, np.nan), np.arange(size) >= self._first_scale
+        stated[list(self._fixed)] = list(self._fixed.values())
+        values = np.log(stated, out=stated.copy(), where=scales)[list(self._fixed)]
+
+        def standardised(numbers: Iterable[int], limits: Any) -> tuple[Any, Any]:
+            chosen = np.array(list(numbers), int)
+            norms = xp.linalg.norm(units.matrix[chosen], axis=1, keepdims=True)
+            return units.matrix[chosen] / norms, (limits - units.shift[chosen, None]) / norms
+
+        limited, limits = standardised(
+            self._supports, np.reshape([*self._supports.values()], (-1, 2))
+        )
+        pinned, fixed = standardised(self._fixed, values[:, None])
+        matrix = xp.vstack([self._gaps, limited, np.eye(size)[self._free], pinned])
         positive, unlimited = np.tile([0, np.inf], (gaps, 1)), np.tile([-np.inf, np.inf], (free, 1))
-        lower, upper = xp.vstack([positive, limits / norms, unlimited]).T
+        lower, upper = xp.vstack([positive, limits, unlimited]).T
         inverse = xp.linalg.inv(matrix)
-        return Box(matrix, inverse, lower, upper, self._floors @ inverse)
+        floors = self._floors @ inverse
+        return Box(matrix, inverse, lower, upper, floors, fixed[:, 0], xp.asarray(stated))
 
 
 def _intercepts_below(layout: Layout, ordering: Sequence[str]) -> dict[int, list[int]]:

@@ -11,7 +11,7 @@ from jaxstrat.data.sample import Levels, Sample, Schema
 from jaxstrat.data.table import Table
 from jaxstrat.engine.estimator import Effort, Estimator, checked_arrays
 from jaxstrat.engine.methods import METHODS
-from jaxstrat.errors import ModelError, listed, require_choice, require_whole
+from jaxstrat.errors import ModelError, listed, require_choice, require_number, require_whole
 from jaxstrat.results.comparison import Comparison
 from jaxstrat.strata.algebra import Strata
 from jaxstrat.strata.derived import Definition, check_definitions, probe
@@ -45,6 +45,7 @@ class PrincipalStrata(Estimator):
         ordering: Assumed orderings of means at the average covariates, as "always > protected";
             with several outcomes, as {outcome: orderings}.
         priors: NumPyro distributions in the data's units, by parameter name; `*` is a wildcard.
+        fixed: Values in the data's units, named as for `priors`. Every method holds to them.
         estimands: Further ones, by name: functions of a dict of the others and the parameters.
         whole_sample: Whether to add the estimands for all strata together.
         finite_sample: Whether to add the estimands for the sample's own units.
@@ -62,6 +63,7 @@ class PrincipalStrata(Estimator):
     exclusion: ByOutcome = ()
     ordering: ByOutcome = ()
     priors: Mapping[str, Any] = field(default_factory=dict)
+    fixed: Mapping[str, float] = field(default_factory=dict)
     estimands: Mapping[str, Definition] = field(default_factory=dict)
     whole_sample: bool = False
     finite_sample: bool = False
@@ -97,9 +99,13 @@ class PrincipalStrata(Estimator):
         object.__setattr__(self, "priors", dict(self.priors or {}))
         for name, distribution in self.priors.items():
             check_distribution(name, distribution)
+        if not isinstance(self.fixed or {}, Mapping):
+            raise ModelError("`fixed` must be a dict from parameters' names to numbers.")
+        values = {key: require_number(key, value) for key, value in (self.fixed or {}).items()}
+        object.__setattr__(self, "fixed", values)
         self._check_covariates()
         # Whatever needs no data is found wrong now, not at the first fit.
-        Limits(self.layout(()), {})
+        Limits(self.layout(()), {}, {})
 
     @property
     def outcomes(self) -> tuple[Outcome, ...]:

@@ -25,7 +25,7 @@ from jaxstrat.strata.derived import declared
 from jaxstrat.strata.estimands import ratios
 from jaxstrat.strata.limits import Limits
 from jaxstrat.strata.misfit import Misfit, collapsed_scales
-from jaxstrat.strata.priors import Priors
+from jaxstrat.strata.priors import Priors, fixed_values
 from jaxstrat.strata.responses import Prepared, prepare
 from jaxstrat.strata.rows import Slots
 from jaxstrat.strata.starts import Pilot, Starts
@@ -52,10 +52,11 @@ class StrataPlan:
         self.names, estimands = self._reported()
         self.slots = Slots(settings.strata, model)
         self.starts = Starts(layout, self.slots, settings.starts)
-        stated = Priors(layout, settings.priors)
+        fixed = fixed_values(layout, settings.fixed)
+        stated = Priors(layout, settings.priors, fixed)
         supports = stated.supports  # this checks the priors' names, for every method
-        self.priors = stated if bayesian else Priors(layout, {})
-        self.limits = Limits(layout, supports if bayesian else {})
+        self.priors = stated if bayesian else Priors(layout, {}, fixed)
+        self.limits = Limits(layout, supports if bayesian else {}, fixed)
         self.dtype = np.float32 if bayesian and not schema.heavy else np.float64
         self.target = StrataTarget(model, estimands, bayesian, settings.finite_sample)
 
@@ -98,6 +99,7 @@ class StrataPlan:
         frame = xp.diag(precision**-0.5)
         if box is not None:
             frame = xp.linalg.cholesky(box.matrix @ frame**2 @ box.matrix.T)
+            frame = frame[: len(box.lower), : len(box.lower)]
         responses, standardised, designs = zip(*equations, strict=True)
         terms = [design.terms for design in designs]
         return Data(

@@ -1,7 +1,7 @@
 """Default priors, and the user's own."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -39,22 +39,39 @@ def matching(key: str, names: Sequence[str]) -> list[str]:
     return [key] if key in names else [name for name in names if re.fullmatch(pattern, name)]
 
 
+def _owners(what: str, keys: Iterable[str], layout: Layout) -> dict[int, str]:
+    """The key that governs each parameter: its own name, or else the last pattern to match."""
+    names = layout.parameter_names
+    owner: dict[int, str] = {}
+    for key in sorted(keys, key=lambda key: key in names):
+        if not (matched := matching(str(key), names)):
+            raise ModelError(f"In `{what}`: {unknown('parameter', key, names)}")
+        owner |= dict.fromkeys(map(names.index, matched), key)
+    return owner
+
+
+def fixed_values(layout: Layout, stated: Mapping[str, float]) -> dict[int, float]:
+    """By parameter number, in the user's units."""
+    values = {number: stated[key] for number, key in _owners("fixed", stated, layout).items()}
+    for number, value in values.items():
+        if not (0 if number >= layout.model.first_scale else -np.inf) < value < np.inf:
+            raise ModelError(f"{layout.parameter_names[number]} cannot be fixed at {value}.")
+    if len(values) == layout.model.size:
+        raise ModelError("Every parameter is fixed, so there is nothing to estimate.")
+    return values
+
+
 @dataclass(frozen=True)
 class Priors:
     layout: Layout
     stated: Mapping[str, Any]
+    fixed: Mapping[int, float]
 
     @cached_property
     def _owner(self) -> dict[int, str]:
-        """The key that governs each parameter: its own name, or else the last pattern to match."""
-        names = self.layout.parameter_names
-        owner: dict[int, str] = {}
-        for key in sorted(self.stated, key=lambda key: key in names):
-            matched = list(map(names.index, matching(key, names)))
-            if not matched:
-                raise ModelError(f"In `priors`: {unknown('parameter', key, names)}")
-            owner |= dict.fromkeys(matched, key)
-        return owner
+        """A fixed value takes the place of any prior."""
+        owners = _owners("priors", self.stated, self.layout)
+        return {number: key for number, key in owners.items() if number not in self.fixed}
 
     def prior(self, residual_variance: Any) -> Prior:
         layout, model = self.layout, self.layout.model
@@ -77,7 +94,7 @@ class Priors:
         fields: dict[str, Any] = {
             "mean": np.concatenate(means),
             "sd": np.concatenate(sds),
-            "is_default": ~np.isin(np.arange(model.size), list(self._owner)),
+            "is_default": ~np.isin(np.arange(model.size), [*self._owner, *self.fixed]),
             "custom": custom,
         }
         return Prior(residual_variance=residual_variance, **fields)

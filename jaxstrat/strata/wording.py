@@ -28,6 +28,7 @@ def assumptions(settings: "PrincipalStrata", layout: Layout) -> tuple[str, ...]:
         lines.append(f"Blanks in {', '.join(names)} are missing at random, given what was seen.")
     covariates = _terms(layout.membership_regressors) or "no covariates"
     lines.append(f"Membership follows {layout.membership.description}, with {covariates}.")
+    lines += [f"{name} is fixed at {value:g}." for name, value in settings.fixed.items()]
     if settings.method == "ml":
         return (*lines, *(["Maximum likelihood ignores the priors."] if settings.priors else []))
     stated = f", except for {', '.join(settings.priors)}" if settings.priors else ""

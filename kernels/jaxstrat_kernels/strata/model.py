@@ -149,7 +149,8 @@ class Prior(NamedTuple):
 class Box(NamedTuple):
     """Limits on the values `matrix @ parameters`, which lie between `lower` and `upper`.
 
-    The first values may also have to exceed linear functions of those before them.
+    The first values may also have to exceed linear functions of those before them. The last
+    are `fixed`, and a position leaves them out.
     """
 
     matrix: Array
@@ -157,6 +158,8 @@ class Box(NamedTuple):
     lower: Array  # -inf where there is none
     upper: Array
     floors: Array  # (value, function, value)
+    fixed: Array
+    stated: Array  # (parameter,) the fixed ones in the user's units, and otherwise NaN
 
 
 class Data(NamedTuple):

@@ -12,7 +12,13 @@ from jaxstrat_kernels.strata.model import Box, Data, Model, Prior
 def in_user_units(model: Model, vector: Array, data: Data) -> Array:
     affine = data.units.matrix @ vector + data.units.shift
     first = model.first_scale
-    return jnp.concatenate([affine[:first], jnp.exp(affine[first:])])
+    values = jnp.concatenate([affine[:first], jnp.exp(affine[first:])])
+    # Rounding must not make a fixed parameter seem to vary.
+    return (
+        values
+        if data.box is None
+        else jnp.where(jnp.isnan(data.box.stated), values, data.box.stated)
+    )
 
 
 def default_terms(model: Model, vector: Array, prior: Prior) -> Array:
@@ -49,6 +55,7 @@ def constrain(position: Array, box: Box | None) -> tuple[Array, Array]:
         [lower + (upper - lower) * jax.nn.sigmoid(position), lower + rising, upper - falling],
         position,
     )
+    value = jnp.concatenate([value, box.fixed])
     for number, functions in enumerate(box.floors):
         value = value.at[number].add(jnp.max(functions @ value, initial=0))
     return box.inverse @ value, -jnp.sum(has_lower * falling + has_upper * rising)
@@ -58,7 +65,7 @@ def unconstrain(vector: Array, box: Box | None, margin: float = 0.0) -> Array:
     """The inverse of `constrain`, after moving the point `margin` inside the box."""
     if box is None:
         return vector
-    value = _above_floors(vector, box)
+    value = _above_floors(vector, box)[: len(box.lower)]
     least = margin * jnp.minimum(box.upper - box.lower, 1)
     above, below = jnp.maximum(value - box.lower, least), jnp.maximum(box.upper - value, least)
     has_lower, has_upper = jnp.isfinite(box.lower), jnp.isfinite(box.upper)
@@ -81,5 +88,7 @@ def _softplus_inverse(x: Array) -> Array:
 def is_inside(vector: Array, box: Box | None) -> Array:
     if box is None:
         return jnp.array(True)
-    value = _above_floors(vector, box)
-    return jnp.all((box.lower < value) & (value < box.upper))
+    value, fixed = jnp.split(_above_floors(vector, box), [len(box.lower)])
+    return jnp.all((box.lower < value) & (value < box.upper)) & jnp.allclose(
+        fixed, box.fixed, 0, 1e-9
+    )
