@@ -11,6 +11,7 @@ from jaxstrat.cli.spec import read_spec
 from jaxstrat.cli.study_spec import read_study
 
 ROOT = Path(__file__).parents[1]
+PAGES = ["models", "outcomes", "fitting", "selection", "simulation"]
 
 
 def blocks(page, language):
@@ -19,7 +20,7 @@ def blocks(page, language):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/models.md", "docs/fitting.md", "docs/selection.md", "docs/simulation.md"],
+    ["README.md", *(f"docs/{page}.md" for page in PAGES)],
 )
 def test_python_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

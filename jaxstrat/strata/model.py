@@ -49,7 +49,7 @@ class PrincipalStrata(Estimator):
         estimands: Further ones, by name: functions of a dict of the others and the parameters.
         whole_sample: Whether to add the estimands for all strata together.
         finite_sample: Whether to add the estimands for the sample's own units.
-        method: "auto", "gibbs", "hmc", "nuts" or "ml". The model never depends on it.
+        method: "auto", "gibbs", "hmc", "nuts", "tempered" or "ml". The model never depends on it.
         starts: How many starts the search for modes gets; by default two for each arrangement
             of strata within the observed groups, from 8 to 64.
     """
@@ -67,7 +67,7 @@ class PrincipalStrata(Estimator):
     estimands: Mapping[str, Definition] = field(default_factory=dict)
     whole_sample: bool = False
     finite_sample: bool = False
-    method: Literal["auto", "gibbs", "hmc", "nuts", "ml"] = "auto"
+    method: Literal["auto", "gibbs", "hmc", "nuts", "tempered", "ml"] = "auto"
     starts: int | None = None
 
     def __post_init__(self) -> None:
