@@ -200,3 +200,22 @@ def test_a_study_reads_levels_blanks_and_dependent_outcomes_as_fit_does():
     assert fit.converged
     found = study.estimates().set_index("estimand")["estimate"]
     assert found.to_dict() == approx(fit.summary()["estimate"].to_dict(), abs=1e-5)
+
+
+def test_an_outlier_does_not_widen_the_scales_of_a_t_outcome():
+    table = design().assign(y=stats.t(4).rvs(600, random_state=1))
+    model = js.PrincipalStrata(PLAIN, js.StudentT("y ~ 1"))
+    clean, spoilt = model.fit_many([table, table.assign(y=table.y.mask(table.index == 0, 9999))])
+    assert spoilt.converged
+    for name in ("sigma[always, 1]", "effect[always]"):
+        assert_mean(spoilt, name, clean.draws(name).mean(), errors=6)
+
+
+def test_the_dead_count_as_zeros_if_the_user_says_so():
+    table = design().assign(y=lambda t: t.d * np.exp(t.x))
+    strata = js.truncation("z", "d").drop("protected", "harmed")
+    outcome = js.LogNormal("y ~ 1", zero_unless="d")
+    fit = js.PrincipalStrata(strata, outcome, whole_sample=True, method="ml").fit(table)
+    logs = table.query("z == 1 and d == 1")["x"]
+    mean = table.d.mean() * np.exp(logs.mean() + logs.var(ddof=0) / 2)
+    assert fit.summary().loc["mean[all, 1]", "estimate"] == approx(mean, rel=1e-6)

@@ -56,10 +56,7 @@ def place(
     for name in (*ordering, *(exclusion if isinstance(exclusion, Mapping) else ())):
         require_choice("outcome", name, names)
 
-    every = {
-        one.name: Cells(strata, one.defined_if or strata.outcome_defined_if, one.zero_unless)
-        for one in outcomes
-    }
+    every = {outcome.name: _cells(strata, outcome) for outcome in outcomes}
     placed: list[Placed] = []
     for outcome, cells in zip(outcomes, _with_exclusion(every, exclusion), strict=True):
         if not cells.pairs:
@@ -70,6 +67,14 @@ def place(
         placed.append(Placed(outcome, cells, statements, _parents(outcome, placed, read)))
         _check_dependence(placed[-1])
     return placed
+
+
+def _cells(strata: Strata, outcome: Outcome) -> Cells:
+    """`truncation` implies `defined_if`, unless the user counts the dead as zeros."""
+    implied = (
+        None if outcome.zero_unless == strata.outcome_defined_if else strata.outcome_defined_if
+    )
+    return Cells(strata, outcome.defined_if or implied, outcome.zero_unless)
 
 
 def _with_exclusion(every: Mapping[str, Cells], exclusion: ByOutcome) -> list[Cells]:

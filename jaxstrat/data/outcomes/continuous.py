@@ -10,6 +10,7 @@ from jaxstrat.data.design import centre_and_scale
 from jaxstrat.data.expression import Expression
 from jaxstrat.data.outcomes.outcome import Affine, Outcome, Sharing, Standardised
 from jaxstrat.errors import ModelError, require_number
+from jaxstrat_kernels.control import repeat
 from jaxstrat_kernels.families import gaussian, log_normal, student_t, truncated_normal
 from jaxstrat_kernels.families.family import Family
 
@@ -82,6 +83,19 @@ class StudentT(Continuous):
     @property
     def description(self) -> str:
         return f"Student's t with {self.df:g} degrees of freedom"
+
+    def standardise(self, response: Any, weight: Any, refuse: Refuse) -> list[Standardised]:
+        """Outliers are pulled in for least squares, or they would set the prior of the scales."""
+        xp, (one,) = weight.__array_namespace__(), super().standardise(response, weight, refuse)
+
+        def fit_t4(estimate: Any) -> Any:
+            squares = (one.response - estimate[0]) ** 2
+            trust = weight * 5 / (4 + squares / estimate[1])
+            return xp.stack([trust @ one.response / trust.sum(), trust @ squares / weight.sum()])
+
+        centre, variance = repeat(30, fit_t4, xp.asarray([0.0, 1.0]))
+        reach = 6 * xp.sqrt(variance)
+        return [one._replace(linearised=xp.clip(one.response, centre - reach, centre + reach))]
 
 
 @dataclass(frozen=True)

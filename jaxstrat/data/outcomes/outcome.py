@@ -11,7 +11,7 @@ from jaxstrat.data import formula
 from jaxstrat.data.checks import Refuse
 from jaxstrat.data.expression import Expression
 from jaxstrat.data.table import MISSING, Missing, Table
-from jaxstrat.errors import require_choice
+from jaxstrat.errors import ModelError, require_choice
 from jaxstrat_kernels.families.family import Family
 
 # Across cells: one value, one each, or one for each listed group of cells and one each elsewhere.
@@ -62,6 +62,10 @@ class Outcome(ABC):
     def __post_init__(self) -> None:
         formula.parse(self.formula, response=True)
         require_choice("setting of `missing` called", self.missing, MISSING)
+        if self.zero_unless is not None and self.zero_unless == self.defined_if:
+            raise ModelError(
+                f"{self.name!r} cannot be both undefined and 0 where {self.defined_if!r} is 0."
+            )
 
     @property
     def response(self) -> Expression:
