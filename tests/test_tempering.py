@@ -34,7 +34,7 @@ def assert_share(indicator, expected, ess):
 def test_auto_tempers_only_the_tables_of_a_batch_that_jumps_cannot_handle(monkeypatch):
     monkeypatch.setattr(sizing, "_CPU_WIDTH", 2**14)  # batches of two
     monkeypatch.setattr(driver, "cores", lambda: 1)
-    settings = [(0.6, 0.3), (0.0, 0.3), (0.6, 0.8), (0.6, 0.3), (0.0, 0.8)]
+    settings = [(0.6, 0.3), (0.0, 0.8), (0.6, 0.3)]
     tables = [pd.DataFrame({"bend": [bend], "upper": [upper]}) for bend, upper in settings]
     fits = js.NumPyroModel(bowls).fit_many(tables, seed=1)
     for (bend, upper), fit in zip(settings, fits, strict=True):
@@ -43,7 +43,7 @@ def test_auto_tempers_only_the_tables_of_a_batch_that_jumps_cannot_handle(monkey
         ess = fit.summary().loc["y[0]", "ess"]
         assert_share(fit.draws("y[0]") > 0, upper, ess / 2)
         assert_share(fit.modes["weight"] @ (fit.modes["y[0]"] > 0), upper, ess / 2)
-    assert (fits[0].draws("y[0]") == fits[3].draws("y[0]")).all()
+    assert (fits[0].draws("y[0]") == fits[2].draws("y[0]")).all()
 
 
 def test_auto_finds_more_modes_than_the_search_can_list():

@@ -71,10 +71,14 @@ class Function:
         return self.future.result()(*arguments)
 
 
-class Functions(NamedTuple):
-    init: Function
+class Loop(NamedTuple):
     work: tuple[Function, ...]  # one for each share of the lanes
     advance: Function
+
+
+class Functions(NamedTuple):
+    init: Function
+    loop: Callable[[], Loop]
     finish: Function
 
     @property
@@ -162,15 +166,18 @@ def _compile_stage(
         count = len(jax.tree.leaves(state.lanes)[0])
         shares = max(k for k in range(1, len(shape.devices) + 1) if count % k == 0)
         places = [Shape(1, (device,)) for device in shape.devices[:shares]]
-    own = _resize(state.lanes, 1 / len(places))
-    work = {place: build(stage.work, own, state.shared, data, on=place) for place in set(places)}
-    worked = _resize(work[places[0]].returns, len(places))
-    return Functions(
-        init,
-        tuple(work[place] for place in places),
-        build(advance, state, worked, data, donate=(0,)),
-        build(stage.finish, state, data),
-    )
+
+    @functools.cache
+    def loop() -> Loop:
+        own = _resize(state.lanes, 1 / len(places))
+        work = {on: build(stage.work, own, state.shared, data, on=on) for on in set(places)}
+        worked = _resize(work[places[0]].returns, len(places))
+        moved = build(advance, state, worked, data, donate=(0,))
+        return Loop(tuple(work[place] for place in places), moved)
+
+    if not getattr(stage, "often_skipped", False):
+        loop()
+    return Functions(init, loop, build(stage.finish, state, data))
 
 
 def compile_function(

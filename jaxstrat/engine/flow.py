@@ -109,11 +109,15 @@ class _Station:
 
     def _advance(self, batch: Batch, most: int) -> tuple[Batch, np.ndarray]:
         """Work until at `most` so many members are running."""
-        state, live, crew = batch.carry, batch.live, _Crew(self.code.work, self.shape, batch.data)
+        state, live = batch.carry, batch.live
+        if not (running := live & ~np.asarray(state.done)).any():
+            return batch, running
+        work, advance = self.code.loop()
+        crew = _Crew(work, self.shape, batch.data)
         with crew.helpers:
             while (running := live & ~np.asarray(state.done)).sum() > most:
                 self.watch(self.label, batch.numbers, state.progress)
-                state = self.code.advance(state, crew.work(state), batch.data)
+                state = advance(state, crew.work(state), batch.data)
         return batch._replace(carry=state), running
 
 

@@ -13,6 +13,7 @@ from jaxstrat_kernels.inference.tempering import Rescue, Tempering
 METHODS = ("auto", "gibbs", "hmc", "nuts", "tempered", "ml")
 # In ESS times rows. A shorter run is mostly warm-up, and would not repay compiling rotations.
 _LONG_RUN = 2_000_000
+_MANY_STARTS = 64  # with so many ways to arrange a model, its modes may crowd out plain chains
 _WORTH_APPROACHING = 256  # rows
 
 
@@ -52,6 +53,7 @@ def program(
         retries=2 if method == "auto" else 0,
         may_rotate=method == "auto" and effort.ess * max(rows, 1000) >= _LONG_RUN,
         may_give_up=bool(rescue),
+        often_skipped=bool(rescue) and starts >= _MANY_STARTS,
         least_warmup=least_warmup,
     )
     return Program((search, sampler, *rescue), rows, chains, storable)

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxstrat_kernels.inference.chains import Posterior
 from jaxstrat_kernels.inference.maximum import Maximum
-from jaxstrat_kernels.inference.sampler import Posterior
 from jaxstrat_kernels.status import Status
 
 Z = 1.959963984540054  # standard errors on each side of a 95% interval

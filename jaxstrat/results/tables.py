@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from jaxstrat.results.columns import STATUS_TEXTS, Columns
+from jaxstrat_kernels.inference.chains import Posterior
 from jaxstrat_kernels.inference.maximum import Maximum, Optima
 from jaxstrat_kernels.inference.modes import Modes
 from jaxstrat_kernels.inference.record import R_HAT_LIMIT
-from jaxstrat_kernels.inference.sampler import Posterior
 from jaxstrat_kernels.status import Status
 
 _RIVAL_WEIGHT = 0.01

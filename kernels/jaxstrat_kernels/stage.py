@@ -20,7 +20,8 @@ class Stage(Protocol):
     """Pure functions for one data set. An estimator lowers to a short sequence of stages.
 
     A chunk is `advance(state, work(state.lanes, state.shared, data), data)`. `work` is the part
-    in which lanes never meet, so the driver may spread it over cores and devices.
+    in which lanes never meet, so the driver may spread it over cores and devices. A stage that may
+    be done from `init` can set `often_skipped`, and its chunk is then compiled only when needed.
     """
 
     @property

@@ -17,6 +17,7 @@ from jaxstrat_kernels.inference.target import TemperableTarget
 from jaxstrat_kernels.inference.tuning import Trace
 from jaxstrat_kernels.random import MAX_LANES, offset_key
 
+_MAX_STEPS = 128
 _SHORT = (
     0.2  # the share of trajectories that take smaller steps, so that no narrow part holds a chain
 )
@@ -89,7 +90,7 @@ class Exchange:
         """One iteration: on each rung a trajectory, and on the first perhaps a jump too.
 
         A rung offers a swap to the one before it at every second iteration, even and odd rungs in
-        turn, so that a state keeps travelling in one direction (Okabe and others 2001).
+        turn, so that a state keeps travelling in one direction (Syed and others 2022).
         """
         ladder, iteration = self.shared.ladder, self.shared.iteration + offset
 
@@ -135,7 +136,7 @@ class Exchange:
         def log_density(position: Array) -> tuple[Array, Array]:
             return self._raised(power, position, *self.target.log_density(position, self.data))
 
-        angle, steps = tuning.trajectory(tuned, iteration)
+        angle, steps = tuning.trajectory(tuned, iteration, _MAX_STEPS)
         angle *= jnp.minimum(1, dice[3] / _SHORT)
         chain = hmc.place(tuned.atlas, point.position, *self._raised(power, *point[:3]))
         own, no = hmc.Dice(momentum, *dice[:3]), jnp.array(False)

@@ -12,6 +12,7 @@ from jaxstrat_kernels.inference.atlas import Atlas, locate
 LogDensity = Callable[[Array], tuple[Array, Array]]
 # An energy error beyond this is a divergence. Stan's 1000 would miss funnels on short trajectories.
 DIVERGENCE = 30.0
+DIVERGENT_SHARE = 0.002  # of trajectories, beyond which the step is too long
 
 
 class Chain(NamedTuple):

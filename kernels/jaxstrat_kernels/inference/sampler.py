@@ -1,9 +1,8 @@
 """Many chains, warmed up together and run until they reach a stated precision."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,96 +10,28 @@ from jax import Array
 
 from jaxstrat_kernels.control import when
 from jaxstrat_kernels.inference import record, tuning
-from jaxstrat_kernels.inference.atlas import Atlas, from_modes, log_masses
+from jaxstrat_kernels.inference.atlas import MAX_LIVE, Atlas, from_modes, log_masses
+from jaxstrat_kernels.inference.chains import Chains, Posterior, hopeless, posterior
 from jaxstrat_kernels.inference.chunk import CHUNK, Chunk, Kernel, Lane, Shared
-from jaxstrat_kernels.inference.diagnostics import SUPERCHAINS
-from jaxstrat_kernels.inference.modes import Modes
+from jaxstrat_kernels.inference.hmc import DIVERGENT_SHARE
+from jaxstrat_kernels.inference.modes import MAX_MODES, Modes
 from jaxstrat_kernels.inference.record import Record
 from jaxstrat_kernels.inference.tuning import Trace, Tuning
-from jaxstrat_kernels.random import generator, offset_key
 from jaxstrat_kernels.stage import State
 
 _ESS_PER_WAIT = 300  # a run must be long beside its longest wait, or its ESS would not show it
 _LEAST_YIELD = 0.4  # of rotations, in ESS per draw
-_ESS_FOR_R_HAT = 1000  # about what an R-hat of 1.01 takes, however little ESS is asked for
-# Tempering takes over from a run with a yield below `_SLOW`, from one whose trajectories need
-# `_MANY_STEPS` after a `_GLANCE` of warm-up, and if modes of weight `_LEFT_OUT` get no chain.
-_SLOW, _MANY_STEPS, _GLANCE, _LEFT_OUT = 1 / 20, 12, 6, 0.01
+# When tempering takes over:
+_SLOW, _TRIAL = 1 / 20, 512  # a yield in ESS per draw, and the iterations that can show it
+_MANY_STEPS, _GLANCE = 12, 6  # of a trajectory, and the chunks of warm-up that can show them
+_LEFT_OUT = 0.01  # the weight of modes that get no chain
 
 
-class Posterior(NamedTuple):
-    modes: Modes
-    weights: Array  # of each slot of `modes`
-    record: Record
-    precise: Array  # whether the stopping rule was met
-    given_up: Array  # whether plain chains made way for tempering
-    rungs: Array  # of the tempering ladder; 1 without one
-
-
-def hopeless(modes: Modes) -> Array:
-    return ~jnp.isfinite(modes.log_density).any()
-
-
-def posterior(modes: Modes, kept: Record, ess: int, rungs: Array | int = 1) -> Posterior:
-    # A mode that no chain visited is too light to count, and keeps Laplace's weight.
-    laplace, draws = jnp.nan_to_num(jax.nn.softmax(log_masses(modes))), kept.visits.sum()
-    weights = jnp.where(kept.visits > 0, kept.visits / draws, jnp.minimum(laplace, 1 / draws))
-    precise, no = kept.shortfall(ess) <= 1, jnp.array(False)
-    return Posterior(modes, weights / weights.sum(), kept, precise, no, jnp.asarray(rungs, int))
-
-
-@dataclass(frozen=True)
-class Chains:
-    """What the sampling stages share: where chains start, what they keep and when they stop."""
-
-    target: Any
-    chains: int
-    ess: int
-    max_iterations: int  # of each chain after warm-up
-
-    @property
-    def _least_iterations(self) -> int:
-        return 4 * CHUNK if self.chains <= SUPERCHAINS else CHUNK
-
-    @property
-    def _first_check(self) -> int:
-        return max(self._least_iterations, int(0.6 * self.ess / self.chains))
-
-    def empty_record(self, key: Array, data: Any, modes: Modes) -> Record:
-        capacity = CHUNK * math.ceil(
-            max(3 * self.ess / self.chains, 4 * self._least_iterations) / CHUNK
-        )
-        reported = jax.eval_shape(self.target.report, modes.position[0], data, key).size
-        draws = jnp.zeros((reported, capacity, self.chains))
-        return record.empty(draws, len(modes.status), self._first_check)
-
-    def restart(self, kept: Record) -> Record:
-        """Drop the draws. They still count against the budget."""
-        empty = record.empty(kept.draws, len(kept.visits), self._first_check)
-        return empty._replace(spent=kept.spent)
-
-    def first_positions(self, key: Array, atlas: Atlas) -> Array:
-        """Superchains start apart, in different modes, so that R-hat can see a failure to mix."""
-        superchain, shape = jnp.arange(self.chains) % SUPERCHAINS, atlas.centre.shape[1:]
-        own = generator(offset_key(key, 0, -1))
-        noise = jax.random.normal(own, (SUPERCHAINS, *shape), jnp.float32)[superchain]
-        mode = superchain % atlas.live
-        return atlas.centre[mode] + jnp.einsum("cij,cj->ci", atlas.root[mode], noise)
-
-    def budget(self, modes: Modes) -> Array:
-        return jnp.where(hopeless(modes), 1, self.max_iterations)
-
-    def forecast(self, kept: Record) -> Array:
-        """How many iterations the whole run will need, going by its last diagnosis."""
-        return jnp.where(kept.checked > 0, kept.checked * kept.shortfall(self.ess), 0)
-
-    def iterations_at(self, ess_per_draw: float) -> float:
-        """How many iterations a run with this yield needs."""
-        return max(self.ess, _ESS_FOR_R_HAT) / ess_per_draw / self.chains
-
-    def progress(self, kept: Record) -> Array:
-        goal = jnp.maximum(kept.next_check, self.ess / self.chains)
-        return (kept.iterations / jnp.maximum(goal, self.forecast(kept))).astype(float)
+def _crowded(modes: Modes, atlas: Atlas) -> Array:
+    """Whether modes that matter may get no chain: those listed, or those with no room to be."""
+    left_out = 1 - jax.nn.softmax(log_masses(modes))[atlas.source].sum()
+    overflowing = jnp.isfinite(modes.log_density).sum() == MAX_MODES
+    return (left_out > _LEFT_OUT) | (overflowing & (atlas.live == MAX_LIVE))
 
 
 @dataclass(frozen=True)
@@ -112,6 +43,7 @@ class Sampler(Chains):
     retries: int = 0  # how often a run that mixes badly may warm up again
     may_rotate: bool = False
     may_give_up: bool = False  # whether tempering follows
+    often_skipped: bool = False
     label: ClassVar[str] = "Sampling"
 
     def init(self, key: Array, data: Any, earlier: Modes) -> State:
@@ -123,8 +55,7 @@ class Sampler(Chains):
         latents = self.target.latents(data) if self.kernel == "gibbs" else None
         position = self.first_positions(key, atlas)
         lanes = jax.vmap(Lane, (0, 0, None))(jnp.arange(self.chains), position, latents)
-        left_out = 1 - jax.nn.softmax(log_masses(earlier))[atlas.source].sum()
-        done = self.may_give_up & (left_out > _LEFT_OUT)
+        done = self.may_give_up & _crowded(earlier, atlas)
         return State(lanes, shared, (earlier, kept), done, jnp.array(0.0))
 
     def work(self, lanes: Lane, shared: Shared, data: Any) -> tuple[Lane, Trace]:
@@ -161,13 +92,13 @@ class Sampler(Chains):
         """Slow mixing and divergences both call for smaller steps and longer trajectories."""
         shortfall = kept.shortfall(self.ess)
         slow = record.is_full(kept) & (kept.thinning >= 2) & (shortfall > 2)
-        diverging = kept.divergences > 4 + 0.002 * self.chains * kept.iterations
+        diverging = kept.divergences > 4 + DIVERGENT_SHARE * self.chains * kept.iterations
         sticky = tuned.rotating & (kept.least_yield < _LEAST_YIELD) & (shortfall > 1)
         return slow | diverging | sticky
 
     def _losing(self, kept: Record, tuned: Tuning) -> Array:
         """Whether a Gaussian for each mode, with jumps between them, is the wrong tool."""
-        slow = self.forecast(kept) > self.iterations_at(_SLOW)
+        slow = self.is_slow(kept, _SLOW, _TRIAL)
         # Modes this far from Gaussian run into each other, and their borders stop trajectories.
         blurred = (tuned.atlas.live > 1) & (tuned.length > _MANY_STEPS * tuned.step)
         return (slow & ~tuned.rotating) | (blurred & (tuned.chunks >= _GLANCE))

@@ -15,19 +15,20 @@ from jax import Array
 from jaxstrat_kernels.control import when
 from jaxstrat_kernels.inference import ladder, record
 from jaxstrat_kernels.inference.atlas import from_modes, heaviest, refit
+from jaxstrat_kernels.inference.chains import Chains, Posterior, hopeless, posterior
 from jaxstrat_kernels.inference.chunk import CHUNK
 from jaxstrat_kernels.inference.exchange import Exchange, Lane, Shared, Worked, evaluate
 from jaxstrat_kernels.inference.ladder import MAX_RUNGS
 from jaxstrat_kernels.inference.modes import MAX_MODES, Modes
 from jaxstrat_kernels.inference.record import Record
-from jaxstrat_kernels.inference.sampler import Chains, Posterior, hopeless, posterior
 from jaxstrat_kernels.random import offset_key
 from jaxstrat_kernels.stage import Fallback, State
 
 _WARMUP = 16  # chunks
-_GROWTH = 4  # of the ladder
-_LEAST_YIELD = 1 / 100  # in ESS per draw, below which more rungs should repay their cost
-_TRIAL = 8 * CHUNK  # iterations before a ladder is judged
+_FIRST_LADDER = 4  # rungs; it then doubles
+_LEAST_YIELD = 1 / 150  # in ESS per draw, below which more rungs should repay their cost
+_TRIAL = 2048  # iterations
+_LEAST_KEPT = 256  # of each chain, if the budget allows
 _MOST_THINNING = 8  # to begin with
 
 
@@ -62,20 +63,13 @@ class Tempering(Chains):
     def advance(self, state: State, worked: Worked, data: Any) -> State:
         (modes, kept), shared = state.record, state.shared
         rungs, budget = shared.ladder.rungs, self.budget(modes)
-        left = (budget - kept.spent) // rungs
-        draws = worked.draws._replace(mode=shared.modes.source[worked.draws.mode])
-        extend = partial(record.extend, trace=draws, ess=self.ess, last=left <= CHUNK, cost=rungs)
-        kept = when(shared.settled, extend, kept)
-        shared = when(~shared.settled, partial(_adapt, worked), shared)
-        fresh = shared.settled & ~state.shared.settled
-        kept = record.spaced(kept, jnp.where(fresh, _stride(shared, left), 1))
+        shared, kept = self._absorb(worked, shared, kept, (budget - kept.spent) // rungs)
 
         done = (kept.shortfall(self.ess) <= 1) | (kept.spent >= budget)
-        longer = jnp.minimum(_GROWTH * rungs, MAX_RUNGS)
-        stuck = (kept.checked >= _TRIAL) & (self.forecast(kept) > self.iterations_at(_LEAST_YIELD))
+        longer = jnp.clip(2 * rungs, _FIRST_LADDER, MAX_RUNGS)
         # Starting again must leave room for a longer run than the one that it drops.
         affordable = budget - kept.spent >= longer * kept.iterations
-        lengthen = stuck & affordable & (longer > rungs) & ~done
+        lengthen = self.is_slow(kept, _LEAST_YIELD, _TRIAL) & affordable & (longer > rungs) & ~done
         lanes, shared, kept = when(
             lengthen, partial(self._lengthen, longer), (worked.lanes, shared, kept)
         )
@@ -86,6 +80,18 @@ class Tempering(Chains):
             since_warmup=kept.iterations,
         )
         return State(lanes, shared, (modes, kept), done, self.progress(kept))
+
+    def _absorb(
+        self, worked: Worked, old: Shared, kept: Record, left: Array
+    ) -> tuple[Shared, Record]:
+        """Keep a chunk, or warm up on it. The budget had `left` iterations before it."""
+        draws = worked.draws._replace(mode=old.modes.source[worked.draws.mode])
+        last, cost = left <= CHUNK, old.ladder.rungs
+        kept = when(old.settled, lambda own: record.extend(own, draws, self.ess, last, cost), kept)
+        new = when(~old.settled, partial(_adapt, worked), old)
+        new = new._replace(ladder=ladder.heed(new.ladder, draws.diverged & old.settled))
+        stride = jnp.where(new.settled & ~old.settled, _stride(new, left), 1)
+        return new, record.spaced(kept, stride)
 
     def _lengthen(self, rungs: Array, old: tuple[Lane, Shared, Record]) -> Any:
         lanes, shared, kept = old
@@ -122,7 +128,7 @@ def _adapt(worked: Worked, shared: Shared) -> Shared:
     position, gradient = (x.reshape(draws.mode.size, -1) for x in (draws.position, draws.gradient))
     trust = 30 + 0.5 * (chunks - 1) * draws.mode.size
     modes = refit(shared.modes, position, gradient, draws.mode.ravel(), trust)
-    return shared._replace(ladder=rungs, modes=modes, settled=chunks >= _WARMUP)
+    return shared._replace(ladder=rungs, modes=modes, settled=rungs.age >= _WARMUP)
 
 
 def _stride(shared: Shared, left: Array) -> Array:
@@ -130,5 +136,5 @@ def _stride(shared: Shared, left: Array) -> Array:
 
     The further a posterior spreads beyond its Gaussian, the more alike its successive draws are.
     """
-    stride = jnp.minimum(shared.ladder.tuning.spread[0].max() * 1.5 - 1, left / _TRIAL)
+    stride = jnp.minimum(shared.ladder.tuning.spread[0].max() * 1.5 - 1, left / _LEAST_KEPT)
     return 2 ** jnp.log2(jnp.clip(stride, 1, _MOST_THINNING)).astype(int)

@@ -70,10 +70,10 @@ def begin_again(tuning: Tuning) -> Tuning:
     )
 
 
-def trajectory(tuning: Tuning, iteration: Array) -> tuple[Array, Array]:
+def trajectory(tuning: Tuning, iteration: Array, most: int = _MAX_STEPS) -> tuple[Array, Array]:
     """The angle and number of steps. They vary against resonance, alike in all chains."""
     length = tuning.length * (1 + _JITTER * (2 * (iteration * _GOLDEN % 1) - 1))
-    steps = jnp.minimum(jnp.ceil(length / tuning.step), _MAX_STEPS)
+    steps = jnp.minimum(jnp.ceil(length / tuning.step), most)
     return jnp.minimum(length / steps, tuning.step), steps.astype(jnp.int32)
 
 
