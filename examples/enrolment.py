@@ -148,7 +148,7 @@ def monotonicity(window, truth, folder, **options):
 
 
 def save(figure, folder, number, title):
-    figure.suptitle(f"Figure {number}: {title} (synthetic data)")
+    figure.supxlabel(f"Figure {number}: {title} (synthetic data)")
     figure.savefig(folder / f"figure-{number}.png")
 
 

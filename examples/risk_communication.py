@@ -83,7 +83,7 @@ def ranking(table, truth, folder, **options):
     show("Table 2.8: SUCRA under TNH (0) and %ER (1)", posterior(fit, sucras, truth))
 
     figure = fit.plot("rankogram")
-    figure.suptitle("Figure 2.1: cumulative rankograms (synthetic data)")
+    figure.supxlabel("Figure 2.1: cumulative rankograms (synthetic data)")
     for axes, index in zip(figure.axes, ("TNH", "%ER"), strict=True):
         axes.set_title(index)
     figure.savefig(folder / "figure-2.1.png")
