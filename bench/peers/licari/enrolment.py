@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
+from jax.lax import stop_gradient
 from jax.scipy.special import gammainc
 from scipy.special import gammaln
 
@@ -90,7 +91,7 @@ class Enrolment(parts.Posterior):
             weights = jnp.stack([(own | unions)[name] for name in strata])
             if cells:
                 log_density = self._log_outcomes(*outcomes, rows, cells)
-                top = log_density.max(0)
+                top = stop_gradient(log_density.max(0))
                 weights, total = weights * jnp.exp(log_density - top), total + top.sum()
             total += jnp.log(weights.sum(0)).sum()
         return total

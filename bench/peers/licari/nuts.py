@@ -1,6 +1,7 @@
 """NumPyro's NUTS in float32 on one of these posteriors, for a given number of CPU seconds."""
 
 import time
+from copy import deepcopy
 from functools import partial
 
 import jax
@@ -18,15 +19,18 @@ METRICS = {"diagonal": 300, "dense": 1000, "Laplace": 160}
 
 class Sampler:
     def __init__(self, posterior, thesis_priors):
-        self.posterior = posterior
+        # JAX remembers the precision in which it met an array, so float64 work has its own copy.
+        self.precise = deepcopy(posterior)
         self.potential = lambda x: -posterior.log_density(x, thesis_priors)
-        self.mode, self.covariance = self._laplace()
+        self.mode, self.covariance = self._laplace(thesis_priors)
 
-    def _laplace(self):
+    def _laplace(self, thesis_priors):
         """The best of eight climbs, which the peer is given free."""
-        size = len(self.posterior.names)
+        size = len(self.precise.names)
         with jax.enable_x64(True):
-            slope = jax.jit(jax.value_and_grad(self.potential))
+            slope = jax.jit(
+                jax.value_and_grad(lambda x: -self.precise.log_density(x, thesis_priors))
+            )
             starts = 0.3 * np.random.default_rng(0).normal(size=(8, size))
             climbs = [minimize(slope, x, jac=True, method="L-BFGS-B") for x in starts]
             mode = min(climbs, key=lambda climb: np.nan_to_num(climb.fun, nan=np.inf)).x
@@ -79,7 +83,7 @@ class Sampler:
     @partial(jax.jit, static_argnums=0)
     def _report(self, chain):
         def one(standard):
-            vector = self.posterior.vector(standard)
-            return self.posterior.estimands(vector) | self.posterior.parameters(vector)
+            vector = self.precise.vector(standard)
+            return self.precise.estimands(vector) | self.precise.parameters(vector)
 
         return jax.lax.map(one, chain)
