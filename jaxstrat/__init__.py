@@ -22,6 +22,9 @@ if TYPE_CHECKING:
         TruncatedLogNormal,
         TruncatedNormal,
     )
+    from jaxstrat.discontinuity.balance import WindowBalance
+    from jaxstrat.discontinuity.randomisation import RandomisationTest
+    from jaxstrat.discontinuity.window import window
     from jaxstrat.results.comparison import Comparison
     from jaxstrat.results.fit import Fit
     from jaxstrat.saved import load
@@ -54,6 +57,7 @@ __all__ = [
     "NumPyroModel",
     "Poisson",
     "PrincipalStrata",
+    "RandomisationTest",
     "Ranking",
     "Rows",
     "Strata",
@@ -61,12 +65,14 @@ __all__ = [
     "Study",
     "TruncatedLogNormal",
     "TruncatedNormal",
+    "WindowBalance",
     "datasets",
     "load",
     "noncompliance",
     "read_table",
     "simulate",
     "truncation",
+    "window",
 ]
 
 # Names load on first use, so that `jaxstrat --help` need not wait for JAX and pandas.
@@ -74,6 +80,9 @@ _HOMES = {
     "custom.design": ["NumPyroDesign"],
     "custom.model": ["NumPyroModel"],
     "data.files": ["read_table"],
+    "discontinuity.balance": ["WindowBalance"],
+    "discontinuity.randomisation": ["RandomisationTest"],
+    "discontinuity.window": ["window"],
     "results.comparison": ["Comparison"],
     "results.fit": ["Fit"],
     "saved": ["load"],

@@ -11,7 +11,7 @@ from jaxstrat.cli.spec import read_spec
 from jaxstrat.cli.study_spec import read_study
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["models", "outcomes", "fitting", "selection", "simulation"]
+PAGES = ["models", "outcomes", "discontinuity", "fitting", "selection", "simulation"]
 
 
 def blocks(page, language):
@@ -42,3 +42,4 @@ def test_the_specification_examples(tmp_path):
     assert models[1].strata.names == ("NE", "01/*0", "01/*1", "11/00", "11/01", "11/11")
     assert [outcome.name for outcome in models[1].outcomes] == ["credits", "grade"]
     assert (models[2].method, models[2].cluster) == ("two-step", "county")
+    assert models[3] == js.WindowBalance("score", 16, ["male", "school"], [2, 2.5, 3])

@@ -13,7 +13,7 @@ import pandas as pd
 import jaxstrat as js
 from jaxstrat.errors import DataError, ModelError, as_texts, listed, require_choice
 
-MODEL_SECTIONS = ("strata", "selection", "treatment", "outcome", "model", "priors")
+MODEL_SECTIONS = ("strata", "selection", "treatment", "outcome", "model", "priors", "windows")
 _PRIORS = (
     "Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "Uniform", "HalfNormal", "HalfCauchy",
     "Exponential", "Gamma", "InverseGamma", "LogNormal",
@@ -25,7 +25,7 @@ _FAMILIES = (
 
 
 class Spec(NamedTuple):
-    model: js.PrincipalStrata | js.Heckman
+    model: js.PrincipalStrata | js.Heckman | js.WindowBalance | js.RandomisationTest
     fit_options: dict[str, Any]
     file_options: dict[str, Any]
 
@@ -74,6 +74,11 @@ def require_sections(document: Mapping[str, Any], sections: Collection[str], pla
 
 
 def build_model(document: Mapping[str, Any]) -> Any:
+    if "windows" in document:
+        if other := set(MODEL_SECTIONS).intersection(document) - {"windows"}:
+            raise ModelError(f"A check of [windows] takes no [{min(other)}] section.")
+        checks = {"balance": js.WindowBalance, "randomisation": js.RandomisationTest}
+        return _build("windows", document["windows"], "check", checks)
     families = {name: getattr(js, name) for name in _FAMILIES}
     sections = _repeats("outcome", document.get("outcome", {}))
     outcomes = [_build("outcome", section, "family", families) for section in sections]

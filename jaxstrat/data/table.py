@@ -48,7 +48,7 @@ class Table:
     masked = False  # whether some rows, with a count of 0, are there all the same
 
     def __init__(self, frame: Any, counts: str | None = None) -> None:
-        self._frame, self._read = _as_pandas(frame), dict[str, pd.Series]()
+        self._frame, self._read = as_pandas(frame), dict[str, pd.Series]()
         self.counts = np.ones(len(self._frame))
         if counts is not None:
             if not isinstance(counts, str):
@@ -210,7 +210,7 @@ def with_reference(
     return codes, tuple(map(str, levels))
 
 
-def _as_pandas(frame: Any) -> pd.DataFrame:
+def as_pandas(frame: Any) -> pd.DataFrame:
     if isinstance(frame, pd.DataFrame):
         return frame
     if hasattr(frame, "to_pandas"):

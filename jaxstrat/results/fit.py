@@ -42,6 +42,8 @@ class Fit:
     failure: str | None  # why the answer cannot be trusted, with what to try
     warnings: tuple[str, ...]  # what a reader should know about an answer that stands
     compared: tuple[int, ...] = ()  # modes that disagree, to be printed side by side
+    threshold: float | None = None  # that all of `balance()` must reach, out to this bandwidth:
+    suggested_bandwidth: float | None = None
     seed: int = 0
     version: str = __version__
     _summary: Frame
@@ -49,6 +51,7 @@ class Fit:
     _modes: Frame
     _covariance: Frame | None = None
     _tests: Frame | None = None
+    _balance: Frame | None = None
     _membership: Frame | None = None
     _draws: Mapping[str, np.ndarray] = field(default_factory=dict)
     _predictor: Predictor | None = None
@@ -81,6 +84,13 @@ class Fit:
         if self._tests is None:
             raise ModelError(f"This model has no tests by method {self.method!r}.")
         return self._tests()
+
+    def balance(self) -> pd.DataFrame:
+        """Covariates against windows: probabilities of balance, or a test's p-values."""
+        if self._balance is None:
+            raise ModelError("This model has no windows.")
+        self._warn_of_failure()
+        return self._balance().T
 
     def predict(self, table: Any, kind: str = "unconditional") -> pd.DataFrame:
         """An `estimate` for each row of a table, with its `se` and 95% interval."""
@@ -119,14 +129,15 @@ class Fit:
             raise ModelError("This model has no strata.")
         return self._membership()
 
-    def plot(self, kind: str = "posterior", names: list[str] | None = None) -> "Figure":
+    def plot(self, kind: str | None = None, names: list[str] | None = None) -> "Figure":
         """Plot "posterior" (intervals, for maximum likelihood), "trace" or "modes".
 
-        For a ranking, "rankogram" and "preferences" take the `names` of strata.
+        For a ranking, "rankogram" and "preferences" take the `names` of strata. A fit of
+        windows has "balance", which is its default.
         """
         from jaxstrat.results.plots import plot
 
-        return plot(self, kind, names)
+        return plot(self, kind or ("balance" if self._balance else "posterior"), names)
 
     def save(self, path: str | Path) -> None:
         """Write one file, which `jaxstrat.load` opens."""

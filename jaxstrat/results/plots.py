@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from jaxstrat.errors import ModelError, as_texts, require_choice
 from jaxstrat.results import rankings
+from jaxstrat.results.balance import plot_balance
 from jaxstrat.results.fit import Fit
 from jaxstrat.results.panels import COLOURS, intervals, panels, titled
 
@@ -21,7 +22,11 @@ def plot(fit: Fit, kind: str, names: list[str] | str | None) -> Figure:
         "trace": _trace,
         "modes": _modes,
     }
-    whole = {"rankogram": rankings.rankogram, "preferences": rankings.preferences}
+    whole: dict[str, Callable[[Fit, tuple[str, ...]], Figure]] = {
+        "rankogram": rankings.rankogram,
+        "preferences": rankings.preferences,
+        "balance": plot_balance,
+    }
     require_choice("kind of plot", kind, [*painters, *whole])
     if kind in whole:
         return whole[kind](fit, as_texts("names", names))

@@ -16,7 +16,7 @@ from jaxstrat.results.files import write_whole
 from jaxstrat.results.fit import Fit, Predictor
 
 FORMAT_VERSION = 1
-_TABLES = ("summary", "parameters", "modes", "covariance", "tests")
+_TABLES = ("summary", "parameters", "modes", "covariance", "tests", "balance")
 
 
 def save(fit: Fit, path: Path) -> None:

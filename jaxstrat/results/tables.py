@@ -47,7 +47,7 @@ def tabulate(raw: Maximum | Posterior, columns: Columns, names: Names, ess: int)
     return _from_posterior(raw, columns, names, ess)
 
 
-def _frames(columns: Columns, names: Names, **more: Any) -> dict[str, Any]:
+def frames(columns: Columns, names: Names, **more: Any) -> dict[str, Any]:
     """The summary and the parameters, from columns that run over all the reported quantities."""
     named = {name: getattr(columns, name) for name in ("estimate", "se", "lower", "upper")}
     named |= more | {"status": STATUS_TEXTS[columns.status]}
@@ -82,7 +82,7 @@ def from_maximum(raw: Maximum, columns: Columns, names: Names) -> dict[str, Any]
     """The fields besides the verdict."""
     modes, chosen = raw.modes, int(raw.chosen)
     slots, labels = np.arange(len(modes.status)), list(names.reported[: len(columns.se)])
-    return _frames(columns, names) | {
+    return frames(columns, names) | {
         "loglik": float(modes.loglik[chosen]),
         "_modes": partial(_modes_table, modes, names, slots, reported=slots == chosen),
         "_covariance": partial(pd.DataFrame, raw.covariance, labels, labels, copy=True),
@@ -134,7 +134,7 @@ def _from_posterior(raw: Posterior, columns: Columns, names: Names, ess: int) ->
         )
     order = np.argsort(-raw.weights, kind="stable")
     modes = partial(_modes_table, raw.modes, names, order, weight=raw.weights)
-    return _frames(columns, names, median=columns.median, **diagnostics) | {
+    return frames(columns, names, median=columns.median, **diagnostics) | {
         "loglik": float(raw.modes.loglik[np.argmax(raw.weights)]),
         "failure": _sampler_failure(raw, names, ess, columns.estimate),
         "warnings": tuple(warnings),

@@ -21,7 +21,7 @@ def render(fit: Fit) -> str:
     paragraphs = [
         *_trouble(fit),
         f"{fit.title}\n" + f"{used}; " * (fit.rows > 0) + f"method {fit.method}{how}",
-        _table(fit.summary()),
+        _windows(fit, fit._balance().T) if fit._balance else _table(fit.summary()),
     ]
     if fit._tests is not None:
         paragraphs += [
@@ -71,6 +71,16 @@ def _table(summary: pd.DataFrame) -> str:
     if (summary["status"] != "ok").any():
         shown["status"] = summary["status"]
     return shown.to_string()
+
+
+def _windows(fit: Fit, table: pd.DataFrame) -> str:
+    verdict = f"No window is suggested: the narrowest has a value below {fit.threshold:g}."
+    if fit.suggested_bandwidth is not None:
+        verdict = (
+            f"Suggested bandwidth: {fit.suggested_bandwidth:g}, the widest before any value falls "
+            f"below {fit.threshold:g}."
+        )
+    return f"{table.to_string(float_format='{:.3f}'.format)}\n\n{verdict}"
 
 
 def _side_by_side(fit: Fit) -> str:

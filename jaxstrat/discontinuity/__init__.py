@@ -1,0 +1,1 @@
+"""Choosing and testing a window in which a cutoff acts like randomisation."""

@@ -1,0 +1,44 @@
+"""The rows near a cutoff."""
+
+import math
+from typing import Any, Literal
+
+import pandas as pd
+
+from jaxstrat.data.table import Table, as_pandas
+from jaxstrat.errors import DataError, ModelError, require_choice, require_number
+
+
+def check_window(cutoff: Any, bandwidth: Any) -> None:
+    if not math.isfinite(require_number("cutoff", cutoff)):
+        raise ModelError(f"`cutoff` must be finite, not {cutoff}.")
+    if not 0 < require_number("bandwidth", bandwidth) < math.inf:
+        raise ModelError(f"A bandwidth must be positive and finite, not {bandwidth}.")
+
+
+def is_inside(score: Any, cutoff: float, bandwidth: float) -> Any:
+    """The edges belong to the window, however a decimal such as 16.1 has been rounded."""
+    return abs(score - cutoff) <= bandwidth * (1 + 1e-6) + 1e-14 * abs(cutoff)
+
+
+def window(
+    table: Any,
+    running: str,
+    cutoff: float,
+    bandwidth: float,
+    *,
+    treated: Literal["above", "below"],
+    assigned: str = "assigned",
+) -> pd.DataFrame:
+    """The rows within `bandwidth` of the cutoff, with a 0/1 column called `assigned`.
+
+    `treated` names the side that is assigned to treatment. The cutoff itself counts as above.
+    """
+    check_window(cutoff, bandwidth)
+    require_choice("side", treated, ("above", "below"))
+    frame = as_pandas(table)
+    if assigned in frame.columns:
+        raise DataError(f"The table has a column {assigned!r}. Give another name as `assigned`.")
+    score = Table(frame).numbers(running)
+    arm = (score >= cutoff) == (treated == "above")
+    return frame.assign(**{assigned: arm.astype(int)})[is_inside(score, cutoff, bandwidth)]

@@ -1,0 +1,1 @@
+"""Balance across the cutoff of a regression discontinuity."""
