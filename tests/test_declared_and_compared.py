@@ -27,6 +27,19 @@ def test_a_declared_estimand_is_that_function_of_the_draws():
         assert wald == approx(fit.draws(f"{kind}effect[complier]"))
 
 
+def test_a_comparison_sees_the_population_s_value_for_a_stratum_that_is_empty():
+    table = trial(60).assign(d=np.arange(60) // 2 % 2, z=np.arange(60) % 2)  # hardly any compliers
+    model = js.PrincipalStrata(
+        js.noncompliance("z", "d"),
+        js.Bernoulli("cured ~ 1"),
+        finite_sample=True,
+        estimands={"sure": "`effect[complier]` > -2"},
+    )
+    fit = model.fit(table, seed=1)
+    assert np.any(fit.draws("sample_share[complier]") == 0)
+    assert np.all(fit.draws("sample_sure") == 1)
+
+
 def test_a_function_that_has_changed_is_not_served_from_a_cache():
     factor = [2.0]
     model = usual_model(
@@ -46,7 +59,7 @@ def test_a_function_that_has_changed_is_not_served_from_a_cache():
         ({"a": lambda e: e["effect[compiler]"]}, r"Did you mean 'effect\[complier\]'"),
         ({"a": lambda e: np.log(e["share[never]"])}, "jax.numpy"),
         ({"a": lambda e: jnp.ones(2)}, "one number"),
-        ({"a": "open('x')"}, "does not allow"),
+        ({"a": "open('x')"}, "backticks"),
         ({"share[never]": "1"}, "Two quantities"),
         ([abs], "must be a dict"),
     ],
@@ -67,6 +80,7 @@ def test_each_variant_is_the_model_that_a_user_would_have_written():
     assert table["d not monotone"].equals(by_hand.fit(trial()).summary())
     assert np.isnan(table.loc["share[defier]", ("as stated", "estimate")])
     assert "share[defier]" in repr(compared)
+    assert "share[defier]" in [axes.get_title() for axes in compared.plot().axes]
     (axes,) = compared.plot("effect[complier]").axes
     shown = axes.collections[1].get_offsets()[:, 0]
     assert shown.tolist() == table.loc["effect[complier]"].xs("estimate", level=1).tolist()

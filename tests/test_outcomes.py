@@ -159,7 +159,7 @@ def test_a_level_that_is_not_listed_is_named():
         (js.TruncatedNormal, {}, "needs a limit"),
         (js.TruncatedLogNormal, {"lower": 0}, "needs a limit"),
         (js.TruncatedNormal, {"lower": 3, "upper": 2}, "below `upper`"),
-        (js.Poisson, {"step": 0}, "cannot be 0"),
+        (js.Poisson, {"step": -1}, "positive"),
         (js.Poisson, {"origin": "6"}, "must be a number"),
         (js.Gaussian, {"missing": True}, "at random"),
         (js.Categorical, {}, "List from 2"),
@@ -171,6 +171,22 @@ def test_a_level_that_is_not_listed_is_named():
 def test_mistakes_are_named(family, options, message):
     with pytest.raises(js.ModelError, match=message):
         family("y ~ x", **options)
+
+
+def test_models_without_a_mean_or_with_a_moved_zero_are_refused():
+    for heavy in (js.StudentT, js.NegativeBinomial):
+        with pytest.raises(js.ModelError, match="may have no mean"):
+            js.PrincipalStrata(PLAIN, [heavy("k ~ 1"), js.TruncatedLogNormal("y ~ k", lower=1)])
+    with pytest.raises(js.ModelError, match="use LogNormal"):
+        js.Gaussian("log(y) ~ 1", zero_unless="d")
+
+
+def test_exclusion_holds_for_a_stratum_of_zeros_but_not_for_one_that_leaves_zero():
+    strata, outcome = js.noncompliance("z", "d"), js.LogNormal("y ~ 1", zero_unless="d")
+    model = js.PrincipalStrata(strata, outcome, exclusion=["never", "always"])
+    assert model.layout(()).model.equations[0].excluded == (2,)
+    with pytest.raises(js.ModelError, match="'complier' lacks"):
+        js.PrincipalStrata(strata.union("U", ["complier", "always"]), outcome, exclusion=["U"])
 
 
 def test_overdispersed_counts_get_a_warning():

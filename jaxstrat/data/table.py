@@ -154,7 +154,8 @@ class Table:
         if (bad := places < 0).any():
             raise DataError(
                 f"Column {name!r} has {listed(found[np.unique(codes[bad])].tolist(), 3)} in "
-                f"{describe_rows(self.labels[where][bad])}, but its levels are {listed(levels)}."
+                f"{describe_rows(self.labels[where][bad])}, but its levels are {listed(levels)}. "
+                "A missing value must be NaN or None."
             )
         return _spread(places, where)
 
@@ -186,10 +187,10 @@ class Table:
         if (missing := pd.isna(values)).any():
             labels = self.labels if where is None else self.labels[where]
             raise DataError(
-                f"Column {name!r} is missing in {describe_rows(labels[missing])}. Fill the "
-                "values in, drop those rows yourself if they are missing completely at random, "
-                "or leave the column out of the model. In principal strata, an outcome or an "
-                'intermediate takes missing="at random". If the blanks mark units with no outcome, '
+                f"Column {name!r} is missing in {describe_rows(labels[missing])}. In principal "
+                'strata, an outcome or an intermediate takes missing="at random". Otherwise fill '
+                "the values in, drop those rows yourself if they are missing completely at random, "
+                "or leave the column out of the model. If the blanks mark units with no outcome, "
                 "keep them, and add a 0/1 column that says who has one: strata take it in "
                 "`truncation` or `defined_if`, and Heckman as the response of `selection`."
             )

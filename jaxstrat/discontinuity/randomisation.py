@@ -55,9 +55,11 @@ class _Plan:
         self.settings, levels = settings, dict(schema.levels)
         self.terms: dict[str, tuple[str, int | None]] = {}
         for name in settings.covariates:
-            own = {f"{name}[{level}]": (name, k) for k, level in enumerate(levels.get(name, ()))}
-            # Two levels make one test.
-            self.terms.update(list(own.items())[len(own) == 2 :] or [(name, None)])
+            own = levels.get(name, ())
+            if len(own) > 2:
+                self.terms |= {f"{name}[{level}]": (name, k) for k, level in enumerate(own)}
+            else:  # the codes of two levels are the second's indicator
+                self.terms[name] = name, None
         names = [
             x for base in ("difference", "p_value") for x in settings.named(base, [*self.terms])
         ]

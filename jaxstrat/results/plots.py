@@ -45,7 +45,8 @@ def plot(fit: Fit, kind: str, names: list[str] | str | None) -> Figure:
 def plot_comparison(fits: Mapping[str, Fit], names: list[str] | str | None) -> Figure:
     first, tables = next(iter(fits.values())), {name: _table(fit) for name, fit in fits.items()}
     known = pd.concat(tables.values()).index.unique()
-    chosen = _chosen(names, _headline(first, known), known)
+    headlines = dict.fromkeys(name for fit in fits.values() for name in _headline(fit, known))
+    chosen = _chosen(names, list(headlines), known)
     figure, grid = panels(chosen, size=(3.6, 0.8 + 0.35 * len(fits)))
     colours = [COLOURS[0 if fit.converged else 1] for fit in fits.values()]
     for axes, name in zip(grid, chosen, strict=True):

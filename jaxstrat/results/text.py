@@ -9,6 +9,7 @@ import pandas as pd
 from jaxstrat.results.fit import Fit
 
 _WIDTH = 96
+_LONG = 60  # rows
 
 
 def render(fit: Fit) -> str:
@@ -61,6 +62,9 @@ def _trouble(fit: Fit, which: str = "") -> list[str]:
 
 
 def _table(summary: pd.DataFrame) -> str:
+    means = summary.index.str.match(r"(sample_)?mean\[")
+    if len(summary) > _LONG and means.any():
+        return f"{_table(summary[~means])}\n(summary() also has {means.sum()} means)"
     shown = pd.DataFrame(index=summary.index.rename(None))
     decimals = [_decimals(*row) for row in summary[["se", "estimate"]].to_numpy()]
     for column in ("estimate", "se", "lower", "upper"):

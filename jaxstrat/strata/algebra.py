@@ -96,12 +96,13 @@ class Strata:
             raise ModelError(f"Assignment and intermediates must differ: {listed(self.columns)}.")
         if len(self.members) < 2:
             raise ModelError("At least two strata must remain.")
-        names = [*self.names, *(name for name, _ in self.united)]
-        if len({EVERYONE, *names}) <= len(names) or not all(map(_is_usable, names)):
-            raise ModelError(
-                f"Names must be texts that differ from each other and from {EVERYONE!r}, and hold "
-                f"none of , > + | ?, unlike {listed(names, 40)}."
-            )
+        names = [EVERYONE, *self.names, *(name for name, _ in self.united)]
+        for name in names:
+            if not _is_usable(name) or names.count(name) > 1:
+                raise ModelError(
+                    f"The name {name!r} cannot be used. Names must be texts that differ from each "
+                    f"other and from {EVERYONE!r}, and hold none of , > + | ?"
+                )
 
     @cached_property
     def members(self) -> tuple[Stratum, ...]:
@@ -160,8 +161,8 @@ class Strata:
         }
         known |= {name: patterns for name, patterns in self.united if name in self.unions}
         patterns: list[str] = []
-        for name in names:
-            if not (isinstance(name, str) and self._matching([name])):
+        for name in (one for given in names for one in as_texts("strata", given)):
+            if not self._matching([name]):
                 require_choice("stratum", name, known)
             patterns += known.get(name, [name])
         return tuple(patterns)
@@ -198,13 +199,15 @@ class Strata:
         """Give strata new names, as {old: new}."""
         renamed = dict(self.renamed)
         for old, new in names.items():
-            require_choice("stratum", old, self.names)
-            renamed[self.members[self.names.index(old)].label] = new
+            number, *more = self.numbers(old)
+            if more:
+                raise ModelError(f"{old!r} is several strata. To name them together, use union().")
+            renamed[self.members[number].label] = new
         return replace(self, renamed=tuple(renamed.items()))
 
     def union(self, name: str, *members: str) -> Self:
         """Name a set of strata. It gets estimands of its own, and can stand for its members."""
-        if not members:
+        if not self._patterns(members):
             raise ModelError(f'Give the members of {name!r}, as in union("alive", "11/??").')
         return replace(self, united=(*self.united, (name, self._patterns(members))))
 

@@ -42,8 +42,10 @@ class Cells:
             if all(stratum.pairs[position][arm] == "1" for position in positions)
         )
 
-    def has_both_arms(self, stratum: int) -> bool:
-        return {(stratum, 0), (stratum, 1)} <= set(self.pairs)
+    def is_alike_in_both_arms(self, stratum: int) -> bool:
+        """Whether the outcome follows its family in both, or is 0 in both."""
+        both = {(stratum, 0), (stratum, 1)}
+        return both <= set(self.defined) and len(both.intersection(self.pairs)) != 1
 
     def find(self, name: str) -> list[int]:
         """The cells meant by strata ("always") or by their cells in one arm ("always, 1")."""

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxstrat.data.expression import Expression
+from jaxstrat.data.expression import TRANSFORMS, Expression
 from jaxstrat.engine.compiler import kernel_settings
 from jaxstrat.errors import ModelError, unknown
 from jaxstrat_kernels.strata.estimands import Estimands
@@ -63,11 +63,21 @@ def _derive(definitions: Mapping[str, Definition], known: Sequence[str], vector:
     return jnp.stack(values).astype(vector.dtype)
 
 
+def _parsed(text: str) -> Expression:
+    try:
+        return Expression.parse(text)
+    except ModelError:
+        raise ModelError(
+            f"Cannot read {text!r}. Put names in backticks, and use only + - * / **, comparisons "
+            f"and {', '.join(TRANSFORMS[:-1])}."
+        ) from None
+
+
 def _evaluate(definitions: Mapping[str, Definition], values: dict[str, Any]) -> list[Array]:
     for name, definition in definitions.items():
         try:
             if isinstance(definition, str):
-                value = Expression.parse(definition).evaluate(values, jnp)
+                value = _parsed(definition).evaluate(values, jnp)
             else:
                 value = definition(values)
             values[name] = jnp.asarray(value, float).reshape(())

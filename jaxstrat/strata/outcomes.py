@@ -1,12 +1,13 @@
 """A model's outcomes: where each exists, what is assumed of it, and which it depends on."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from jaxstrat.data.expression import Expression
 from jaxstrat.data.formula import Term
-from jaxstrat.data.outcomes import Categorical, LogNormal, Outcome, StudentT
+from jaxstrat.data.outcomes import Categorical, LogNormal, NegativeBinomial, Outcome, StudentT
 from jaxstrat.data.outcomes.counts import Count
 from jaxstrat.errors import ModelError, as_texts, listed, require_choice
 from jaxstrat.strata.algebra import Strata
@@ -83,19 +84,17 @@ def _with_exclusion(every: Mapping[str, Cells], exclusion: ByOutcome) -> list[Ce
     stated = exclusion if isinstance(exclusion, Mapping) else {"": exclusion}
     strata = next(iter(every.values())).strata
     for key, who in ((key, who) for key, names in stated.items() for who in names):
-        tied = [
-            (name, stratum)
-            for name in ([key] if key else every)
-            for stratum in strata.numbers(who)
-            if every[name].has_both_arms(stratum)
-        ]
-        if not tied:
-            raise ModelError(
-                f"Stratum {who!r} lacks {repr(key) if key else 'an outcome'} in at least one arm, "
-                "so an exclusion restriction has no meaning for it."
-            )
-        for name, stratum in tied:
-            excluded[name].add(stratum)
+        meant = {key: every[key]} if key else every
+        for stratum in strata.numbers(who):
+            if not any(cells.is_alike_in_both_arms(stratum) for cells in meant.values()):
+                raise ModelError(
+                    f"Stratum {strata.names[stratum]!r} lacks {repr(key) if key else 'an outcome'} "
+                    "in at least one arm, or has a structural zero in only one, so an exclusion "
+                    "restriction has no meaning for it."
+                )
+            for name, cells in meant.items():
+                if {(stratum, 0), (stratum, 1)} <= set(cells.pairs):
+                    excluded[name].add(stratum)
     return [replace(cells, excluded=tuple(sorted(excluded[name]))) for name, cells in every.items()]
 
 
@@ -134,9 +133,12 @@ def _check_dependence(child: Placed) -> None:
                 f"{name!r} depends on {other!r}, so exclusion in {strata.called(loose)} cannot "
                 f"hold for it unless it holds for {other!r} too."
             )
-    unbounded = isinstance(child.outcome, Count) or type(child.outcome) is LogNormal
-    if unbounded and any(isinstance(one.outcome, StudentT) for one in child.ancestors):
-        raise ModelError(
-            f"{name!r} has a log link and depends on a Student's t outcome, so it has no mean. "
-            "List it first, and let the other depend on it."
-        )
+    outcome = child.outcome
+    capped = getattr(outcome, "upper", math.inf) < math.inf
+    if isinstance(outcome, Count | LogNormal) and not capped:
+        for one in child.ancestors:
+            if isinstance(one.outcome, StudentT | NegativeBinomial):
+                raise ModelError(
+                    f"{name!r} has a log link and depends on {one.outcome.name!r}, whose tail is "
+                    "so long that it may have no mean. Reverse their order and the dependence."
+                )

@@ -201,4 +201,4 @@ class Ranking(Categorical):
         scores |= {f"SUCRA {x}": 1 - place[x] / (len(items) - 1) for x in items}
         varying = {name: 1.0 * values for name, values in scores.items() if np.ptp(1.0 * values)}
         by_level = {name: dict(zip(self.orders, x, strict=True)) for name, x in varying.items()}
-        return super()._built_in_scores | by_level
+        return by_level | super()._built_in_scores

@@ -25,8 +25,11 @@ class Count(Outcome):
     def __post_init__(self) -> None:
         super().__post_init__()
         origin, step = require_number("origin", self.origin), require_number("step", self.step)
-        if not (step and math.isfinite(origin + step)):
-            raise ModelError("`origin` and `step` must be finite, and `step` cannot be 0.")
+        if not (step > 0 and math.isfinite(origin + step)):
+            raise ModelError(
+                "`origin` and `step` must be finite, and `step` positive. To count down, subtract "
+                "in the formula."
+            )
 
     @property
     def description(self) -> str:

@@ -66,6 +66,13 @@ class Outcome(ABC):
             raise ModelError(
                 f"{self.name!r} cannot be both undefined and 0 where {self.defined_if!r} is 0."
             )
+        with np.errstate(all="ignore"):
+            zeros = dict.fromkeys(self.response.columns, np.zeros(()))
+            if self.zero_unless is not None and self.response.evaluate(zeros, np) != 0:
+                raise ModelError(
+                    f"{self.name!r} is not 0 where its column is, so it cannot have `zero_unless`. "
+                    "For a logarithm, use LogNormal."
+                )
 
     @property
     def response(self) -> Expression:

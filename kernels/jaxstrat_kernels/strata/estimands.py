@@ -23,13 +23,20 @@ class Estimands:
     derive: Callable[[Array], Array] | None = field(default=None, compare=False, repr=False)
     code: str = ""
 
-    def of(self, totals: Array, parameters: Array) -> Array:
+    def of(self, totals: Array, parameters: Array, otherwise: Array | None = None) -> Array:
+        """What is not finite, such as an empty stratum's mean, is taken from `otherwise`."""
+
+        def mended(values: Array) -> Array:
+            if otherwise is None:
+                return values
+            return jnp.where(jnp.isfinite(values), values, otherwise[: len(values)])
+
         above, below = np.zeros((2, len(self.ratios), len(totals)))
         for number, ratio in enumerate(self.ratios):
             below[number, list(ratio.denominator)] = 1
             for place, weight in ratio.numerator:
                 above[number, place] += weight
-        values = jnp.dot(above, totals) / jnp.dot(below, totals)
+        values = mended(jnp.dot(above, totals) / jnp.dot(below, totals))
         if self.derive is None:
             return values
-        return jnp.concatenate([values, self.derive(jnp.concatenate([values, parameters]))])
+        return mended(jnp.concatenate([values, self.derive(jnp.concatenate([values, parameters]))]))

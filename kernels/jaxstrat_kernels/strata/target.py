@@ -55,9 +55,8 @@ class StrataTarget:
         expected = self.estimands.of(totals.population(self.model, vector, data), parameters)
         parts = [expected, parameters]
         if self.finite_sample and key is not None:
-            own = self.estimands.of(totals.finite_sample(self.model, key, vector, data), parameters)
-            # A stratum that gets no unit keeps its population values.
-            parts.append(jnp.where(jnp.isfinite(own), own, expected))
+            own = totals.finite_sample(self.model, key, vector, data)
+            parts.append(self.estimands.of(own, parameters, expected))
         return jnp.concatenate(parts)
 
     def trouble(self, position: Array, flat: Array, data: Data) -> Array:
