@@ -7,7 +7,6 @@ to enrolment, and to the first year's credits and grades, which exist only for t
 import argparse
 from pathlib import Path
 
-import pandas as pd
 from matplotlib.figure import Figure
 from numpyro.distributions import InverseGamma, Normal, TransformedDistribution, transforms
 
@@ -95,18 +94,14 @@ def posterior(fit, names, truth):
     return summary.reindex(names)[["median", "lower", "upper"]].join(truth)
 
 
-def imbalance(applicants):
-    """Each covariate's difference between the arms, in standard errors."""
-    arms = pd.get_dummies(applicants[COVARIATES], dtype=float).groupby(applicants["exempt"])
-    return arms.mean().diff().iloc[1] / (arms.sem() ** 2).sum() ** 0.5
-
-
-def choose_window(applicants):
+def choose_window(applicants, **options):
     """Tables 1.1 to 1.3. Near the cutoff, exemption should be unrelated to the covariates."""
-    distance = (applicants["score"] - 16).abs()
-    balance = {h: imbalance(applicants[distance <= h]) for h in (2, 2.5, 3, 3.5, 4)}
-    show("For Table 1.1: differences in standard errors, by bandwidth", pd.DataFrame(balance))
-    window = applicants[distance <= 2.5]
+    balance = js.WindowBalance(
+        running="score", cutoff=16, covariates=COVARIATES, bandwidths=[2, 2.5, 3, 3.5, 4]
+    )
+    print(f"Table 1.1: balance (synthetic data)\n{balance.fit(applicants, **options)}")
+    # The thesis's window. The suggestion is only an upper limit, since it dilutes the edges.
+    window = applicants[(applicants["score"] - 16).abs() <= 2.5]
     means = window.groupby("exempt")[["enrolled", "active", "credits", "grade"]].mean()
     show("Table 1.2: means where defined", means.T)
     print(f"\nTable 1.3: the strata in each observed group\n{STRATA}")
@@ -166,7 +161,7 @@ def main():
     arguments.folder.mkdir(parents=True, exist_ok=True)
     options = {"seed": 1} | ({"ess": 100, "max_draws": 8000} if arguments.quick else {})
 
-    window = choose_window(js.datasets.ofa(wide=True))
+    window = choose_window(js.datasets.ofa(wide=True), **options)
     truth = js.datasets.ofa_truth()  # of the window's own 365 units, like the chapter's estimands
     effects(window, truth, arguments.folder, **options)
     monotonicity(window, truth, arguments.folder, **options)
