@@ -127,7 +127,9 @@ def _adapt(worked: Worked, shared: Shared) -> Shared:
     chunks, draws = rungs.tuning.chunks[0], worked.draws
     position, gradient = (x.reshape(draws.mode.size, -1) for x in (draws.position, draws.gradient))
     trust = 30 + 0.5 * (chunks - 1) * draws.mode.size
-    modes = refit(shared.modes, position, gradient, draws.mode.ravel(), trust)
+    fit = partial(refit, position=position, gradient=gradient, mode=draws.mode.ravel(), trust=trust)
+    # Without jumps they only divide overlapping modes, whose borders must not move with the seed.
+    modes = when(rungs.rungs > 1, fit, shared.modes)
     return shared._replace(ladder=rungs, modes=modes, settled=rungs.age >= _WARMUP)
 
 
