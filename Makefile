@@ -19,6 +19,7 @@ bench: .venv/installed-bench
 	$(BIN)/python -m bench.first_answer
 	$(BIN)/python -m bench.scaling
 	$(BIN)/python -m bench.simulation
+	$(BIN)/python -m bench.thesis
 	$(BIN)/python -m bench.selection
 
 $(BIN)/python:
