@@ -101,7 +101,7 @@ def choose_window(applicants, **options):
     )
     print(f"Table 1.1: balance (synthetic data)\n{balance.fit(applicants, **options)}")
     # The thesis's window. The suggestion is only an upper limit, since it dilutes the edges.
-    window = applicants[(applicants["score"] - 16).abs() <= 2.5]
+    window = js.window(applicants, "score", cutoff=16, bandwidth=2.5, treated="above")
     means = window.groupby("exempt")[["enrolled", "active", "credits", "grade"]].mean()
     show("Table 1.2: means where defined", means.T)
     print(f"\nTable 1.3: the strata in each observed group\n{STRATA}")

@@ -12,7 +12,7 @@ from scipy import stats
 
 import jaxstrat as js
 from jaxstrat_kernels.discontinuity import spike
-from synthetic import everything
+from synthetic import assert_mean, everything
 
 
 @pytest.mark.parametrize("tuning", [0, 0.1, 0.3, 1, 1.5])
@@ -196,6 +196,7 @@ def test_bad_data_are_named(change, message):
     ("settings", "message"),
     [
         ({"bandwidths": [1, 1.0]}, "different bandwidths"),
+        ({"bandwidths": [(1, 2)]}, "must be a number"),
         ({"bandwidths": [-1]}, "positive"),
         ({"covariates": ["score"]}, "other `covariates`"),
         ({"cutoff": "16"}, "must be a number"),
@@ -207,3 +208,37 @@ def test_mistakes_are_named(settings, message):
         js.WindowBalance(
             **{"running": "score", "cutoff": 0, "covariates": ["a"], "bandwidths": [1]} | settings
         )
+
+
+def test_levels_that_a_window_lacks_change_nothing_in_it():
+    table = drifting().assign(site=np.resize(list("abc"), 900))
+    table.loc[table["score"].abs() > 2, "site"] = np.resize(list("stuvwxyz"), 300)
+    model = js.WindowBalance("score", 0, ["site"], [1])
+    trimmed = model.fit(table[table["score"].abs() <= 1])
+    assert model.fit(table).summary().equals(trimmed.summary())
+    wider = js.WindowBalance("score", 0, ["site"], [1, 3]).fit(table)
+    assert_mean(wider, "balanced[site, 1]", trimmed.draws("balanced[site, 1]").mean(), errors=6)
+
+
+def test_a_covariate_that_separates_the_sides_is_simply_out_of_balance():
+    fit = MODELS[0].fit(drifting().assign(sex=lambda t: t.score >= 0), seed=1)
+    assert fit.converged
+    assert fit.balance().loc["sex"].max() == 0
+
+
+def test_a_float32_score_keeps_its_cutoff_and_its_edges():
+    table = pd.DataFrame({"score": np.float32([60.0, 60.2, 60.4, 60.6, 60.8, 61])})
+    for cutoff in (60.4, 60.6):
+        near = js.window(table, "score", cutoff, 0.2, treated="above")
+        assert near["assigned"].tolist() == [0, 1, 1]
+    with pytest.raises(js.DataError, match="one side"):
+        js.window(table, "score", 60, 1, treated="above")
+
+
+def test_an_outlier_in_a_wider_window_leaves_a_narrower_one_alone():
+    table, rows = drifting(), ["difference[age, 1]", "p_value[age, 1]"]
+    spoilt = table.assign(age=table.age.mask(table.score > 2.9, 999_999_999))
+    clean, found = (
+        MODELS[1].fit(one).summary().loc[rows, ["estimate", "se"]] for one in (table, spoilt)
+    )
+    assert found.to_numpy() == approx(clean.to_numpy())

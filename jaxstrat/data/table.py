@@ -1,6 +1,7 @@
 """Columns of a user's table, read as numbers or refused with the reason."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
 from typing import Any, Literal
 
 import numpy as np
@@ -87,6 +88,18 @@ class Table:
                 )
             values = parsed
         return _spread(np.asarray(values, float), where)
+
+    def decimals(self, name: str) -> np.ndarray:
+        """Numbers, in which a float32 such as Stata's 2.5999999 is the 2.6 that was meant."""
+        values = self.numbers(name)
+        is_single = str(self._column(name).dtype).lower() in ("float32", "float[pyarrow]")
+        return values.astype(np.float32).astype(str).astype(float) if is_single else values
+
+    def only(self, rows: np.ndarray) -> "Table":
+        """The other rows count for nothing, not even for a column's levels."""
+        part = copy(self)
+        part._frame, part._read, part.counts = self._frame[rows], {}, self.counts[rows]
+        return part
 
     def binary(
         self, column: Binary, where: np.ndarray | None = None, remedy: str | None = None

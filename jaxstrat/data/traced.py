@@ -35,6 +35,13 @@ class TracedTable(Table):
             raise DataError(f"Column {name!r} must hold numbers, but the design gives it levels.")
         return self._values(name, where)
 
+    def decimals(self, name: str) -> Any:
+        return self.numbers(name)
+
+    def only(self, rows: Any) -> "TracedTable":
+        columns = {**self._columns, PRESENT: self._needed(rows)}
+        return TracedTable(columns, self._levels, self._refuse)
+
     def binary(self, column: Binary, where: Any = None, remedy: str | None = None) -> Any:
         name, needed = name_of(column), self._needed(where)
         values, level = self._values(name, where), 1 if isinstance(column, str) else column[1]

@@ -62,8 +62,9 @@ class _Plan:
             sets[name] = tuple(numbers)
             sets |= {term: (k,) for term, k in zip(own, numbers, strict=True) if len(own) > 1}
             terms += own
-        self.rows = list(sets)
-        estimands = settings.named("balanced", self.rows)
+        # Many levels seldom all balance at once, so a window is judged by each of them.
+        self.judged = {name: k for k, (name, own) in enumerate(sets.items()) if len(own) == 1}
+        estimands = settings.named("balanced", list(sets))
         parameters = settings.named("difference", terms) + [f"spike[{h}]" for h in settings.labels]
         self.names = Names(estimands + parameters, estimands, parameters)
         chains, width = effort.chains_for(1024), len(parameters)
@@ -86,6 +87,10 @@ class _Plan:
             xp.stack([xp.broadcast_to(xp.asarray(one), shape) for one in part], -1)
             for part in zip(*terms, strict=True)
         )
+        # An event that never or always happens in a window says nothing there.
+        events = xp.sum(count * mean, 1, keepdims=True)
+        idle = is_binary & ((events < 0.5) | (events > count.sum(1, keepdims=True) - 0.5))
+        count = count * ~idle
         slab = settings.slab, 2.0, settings.slab**2
         prior = Hyperprior(*np.transpose([_INTERCEPTS, slab]), np.array(settings.spike, float))  # type: ignore[call-arg]
         return Data(Sums(count, mean, squares, is_binary[:, 0]), scale[:, 0], prior)
@@ -114,6 +119,7 @@ class _Plan:
 
     def result(self, raw: Any, data: Data, sample: Sample) -> Fit:
         settings, columns = self.settings, columns_of(raw)
+        by_set = columns.estimate.reshape(-1, len(settings.bandwidths))
         return Fit(
             title=f"Posterior probability of balance across {settings.border}",
             method="gibbs",
@@ -123,7 +129,7 @@ class _Plan:
                 "sequential probits. Each difference is zero or comes from one normal slab.",
             ),
             **tabulate(raw, columns, self.names, self.effort.ess),
-            **settings.judged(self.rows, columns.estimate[: len(self.names.estimands)], sample),
+            **settings.judged(list(self.judged), by_set[list(self.judged.values())], sample),
         )
 
 

@@ -55,10 +55,10 @@ class _Plan:
         self.settings, levels = settings, dict(schema.levels)
         self.terms: dict[str, tuple[str, int | None]] = {}
         for name in settings.covariates:
-            own = levels.get(name, ())
-            if len(own) > 2:
-                self.terms |= {f"{name}[{level}]": (name, k) for k, level in enumerate(own)}
-            else:  # the codes of two levels are the second's indicator
+            own = list(enumerate(levels.get(name, ())))
+            tested = own[1:] if len(own) == 2 else own  # two levels make one test
+            self.terms |= {f"{name}[{level}]": (name, k) for k, level in tested}
+            if not own:
                 self.terms[name] = name, None
         names = [
             x for base in ("difference", "p_value") for x in settings.named(base, [*self.terms])
@@ -76,7 +76,7 @@ class _Plan:
                 for name, k in self.terms.values()
             ]
         )
-        near = sides[-1].sum(0)
+        near = sides[0].sum(0)
         values = values - (values @ near / near.sum())[:, None]  # so that no origin costs precision
         blocking = Blocking.of(len(weight))
         padding = (0, blocking.blocks * blocking.size - len(weight))

@@ -39,6 +39,11 @@ def window(
     frame = as_pandas(table)
     if assigned in frame.columns:
         raise DataError(f"The table has a column {assigned!r}. Give another name as `assigned`.")
-    score = Table(frame).numbers(running)
-    arm = (score >= cutoff) == (treated == "above")
-    return frame.assign(**{assigned: arm.astype(int)})[is_inside(score, cutoff, bandwidth)]
+    score = Table(frame).decimals(running)
+    arm, inside = (score >= cutoff) == (treated == "above"), is_inside(score, cutoff, bandwidth)
+    if len(set(arm[inside])) < 2:
+        raise DataError(
+            f"{running!r} lacks values on one side of {cutoff:.12g}, or both, within "
+            f"{bandwidth:g}. Check the cutoff, or use a wider bandwidth."
+        )
+    return frame.assign(**{assigned: arm.astype(int)})[inside]

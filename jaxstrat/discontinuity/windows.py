@@ -15,7 +15,7 @@ from jaxstrat.data.sample import Sample
 from jaxstrat.data.table import Table
 from jaxstrat.discontinuity.window import check_window, is_inside
 from jaxstrat.engine.estimator import Estimator
-from jaxstrat.errors import ModelError, as_texts, listed, require_number
+from jaxstrat.errors import DataError, ModelError, as_texts, require_number
 
 MAX_WINDOWS = 64
 
@@ -33,14 +33,12 @@ class Windows(Estimator):
         names = [self.running, *self.covariates]
         if not isinstance(self.running, str) or not 1 < len(set(names)) == len(names):
             raise ModelError("Name one `running` column, and one or more other `covariates`.")
-        bandwidths = np.ravel(np.array(self.bandwidths, object))
+        bandwidths = list(self.bandwidths) if np.iterable(self.bandwidths) else [self.bandwidths]
         for bandwidth in bandwidths:
             check_window(self.cutoff, bandwidth)
         object.__setattr__(self, "bandwidths", tuple(sorted(map(float, bandwidths))))
         if not 0 < len(set(self.labels)) == len(self.labels) <= MAX_WINDOWS:
-            raise ModelError(
-                f"Give 1 to {MAX_WINDOWS} different bandwidths, not {listed(self.labels)}."
-            )
+            raise ModelError(f"Give 1 to {MAX_WINDOWS} different bandwidths, not {bandwidths}.")
         if not 0 < require_number("threshold", self.threshold) < 1:
             raise ModelError(f"`threshold` must lie between 0 and 1, not {self.threshold}.")
 
@@ -58,11 +56,13 @@ class Windows(Estimator):
 
     def read(self, table: Table) -> Sample:
         """Covariates are not looked at outside the widest window."""
-        score = table.numbers(self.running)
-        near = is_inside(score, self.cutoff, self.bandwidths[-1])
+        near = is_inside(table.decimals(self.running), self.cutoff, self.bandwidths[-1])
+        if isinstance(near, np.ndarray) and not near.any():
+            raise DataError(f"No unit is within {self.labels[-1]} of {self.border}.")
+        table = table.only(near)
         terms = [(Expression.column(name),) for name in self.covariates]
-        columns, levels = formula.read_covariates(table, terms, near)
-        return Sample.of(table, columns | {self.running: score}, levels)
+        columns, levels = formula.read_covariates(table, terms)
+        return Sample.of(table, columns | {self.running: table.decimals(self.running)}, levels)
 
     def sides(self, columns: Mapping[str, Any], weight: Any, refuse: Refuse) -> Any:
         """Each row's weight, shaped (window, side, row). The side below the cutoff is first."""
@@ -91,7 +91,7 @@ class Windows(Estimator):
             "_balance": partial(pd.DataFrame.copy, layout),
             "suggested_bandwidth": self.bandwidths[passed - 1] if passed else None,
             "threshold": float(self.threshold),
-            "rows": int(np.count_nonzero(sides[-1].sum(0)[sample.row_of])),
+            "rows": len(sample.labels),
             "units": int(sizes[-1]),
         }
 

@@ -84,7 +84,8 @@ def _windows(fit: Fit, table: pd.DataFrame) -> str:
             f"Suggested bandwidth: {fit.suggested_bandwidth:g}, the widest before any value falls "
             f"below {fit.threshold:g}."
         )
-    return f"{table.to_string(float_format='{:.3f}'.format)}\n\n{verdict}"
+    shown = table.to_string(float_format=lambda x: "<.001" if x < 0.001 else f"{x:.3f}")
+    return f"{shown}\n\n{verdict}"
 
 
 def _side_by_side(fit: Fit) -> str:

@@ -19,7 +19,7 @@ from jaxstrat_kernels.links import Probit
 from jaxstrat_kernels.random import GAMMA_TRIES, gamma, generator
 
 # The stand-ins' precisions, relative to the likelihood's. The wider serve rare events.
-_TUNING = (0.0, 0.3, 1.0)
+_TUNING = (0.0, 0.02, 0.2, 1.0)
 
 
 class Sums(NamedTuple):

@@ -78,8 +78,9 @@ class BalanceSampler:
 
     def _report(self, effect: Effect, spike: Array, data: Data) -> Array:
         members = np.array([np.isin(np.arange(data.scale.shape[1]), one) for one in self.sets])
-        balanced = jnp.dot(1.0 * members, effect.difference.T != 0) == 0
-        return jnp.vstack([balanced, (effect.difference * data.scale).T, spike]).ravel()
+        difference = effect.difference * data.scale * (data.sums.size.sum(1) > 0)
+        balanced = jnp.dot(1.0 * members, difference.T != 0) == 0
+        return jnp.vstack([balanced, difference.T, spike]).ravel()
 
     def advance(self, state: State, worked: tuple[Chain, Array], data: Data) -> State:
         (lanes, reports), (key, chunk), kept = worked, state.shared, state.record
