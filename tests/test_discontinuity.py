@@ -11,7 +11,7 @@ from pytest import approx
 from scipy import stats
 
 import jaxstrat as js
-from jaxstrat_kernels.discontinuity import spike
+from jaxstrat_kernels.discontinuity import balance, spike
 from synthetic import assert_mean, everything
 
 
@@ -31,6 +31,39 @@ def test_the_chance_of_the_spike_does_not_depend_on_tuning(tuning):
     start = spike.Effect(jnp.zeros(chains), jnp.zeros(chains))
     end, _ = jax.lax.scan(move, start, jax.random.split(jax.random.key(1), 60))
     assert np.mean(end.difference == 0) == approx(0.557, abs=4 * 0.5 / chains**0.5)
+
+
+@pytest.mark.usefixtures("float64")
+def test_a_sweep_keeps_the_joint_distribution():
+    """Geweke's (2004) test, with one continuous term and three binary ones."""
+    random, size, units = np.random.default_rng(1), 4000, 9
+    prior = balance.Hyperprior(*np.array([[1, 0.8], [2, 2], [1, 0.64], [2, 1.0]]))
+    mean = random.normal(0, prior.mean_sd, (size, 2))
+    sd = np.sqrt(prior.variance_rate / random.gamma(prior.variance_shape, size=(size, 2)))
+    intercept, slab = random.normal(mean.T[..., None], sd.T[..., None], (2, size, 4))
+    in_slab = random.uniform(size=(size, 4)) > random.beta(*prior.spike, (size, 1))
+    index = np.stack([intercept, intercept + slab * in_slab], 1)[..., None]
+    noise = random.normal(size=(size, 2, 4, units))
+    values = 1.0 * (index + noise > 0)
+    sigma = np.sqrt(0.1 / random.exponential(size=(size, 1, 1)))
+    values[:, :, 0] = index[:, :, 0] + sigma * noise[:, :, 0]
+
+    def statistics(effect, mean):
+        return jnp.tanh(jnp.hstack([*effect, effect.difference == 0, mean, mean**2]))
+
+    def change(keys, state, centre, squares):
+        sums = balance.Sums(jnp.full((2, 4), 1.0 * units), centre, squares, jnp.arange(4) > 0)
+
+        def sweep(old, key):
+            effect, drawn = balance.sweep(key, *old, sums, prior)
+            return (effect, drawn.mean), None
+
+        return statistics(*jax.lax.scan(sweep, state, keys)[0]) - statistics(*state)
+
+    keys = random.integers(0, 2**32, (size, 10, 2), np.uint32)
+    start = spike.Effect(intercept, slab * in_slab), mean
+    changes = jax.jit(jax.vmap(change))(keys, start, values.mean(-1), units * values.var(-1))
+    assert np.abs(changes.mean(0) / changes.std(0) * size**0.5).max() < 4
 
 
 SMALL = pd.DataFrame(
@@ -179,10 +212,6 @@ def test_a_fuzzy_design_from_window_to_effect():
     [
         (lambda t: t.assign(score=t.score.abs()), "below 0 within the bandwidths '1', '2', '3'"),
         (lambda t: t.assign(age=t.age.mask(t.index == 450)), r"'age' is missing in 1 row \(450\)"),
-        (
-            lambda t: t.assign(age=t.age.where(t.score.abs() > 1, 5)),
-            "constant within .* '1'. Leave",
-        ),
         (lambda t: t.assign(sex=1), "'sex' is constant"),
         (lambda t: t.assign(age=t.age.mask(t.index == 450, np.inf)), "infinite"),
     ],
@@ -242,3 +271,17 @@ def test_an_outlier_in_a_wider_window_leaves_a_narrower_one_alone():
         MODELS[1].fit(one).summary().loc[rows, ["estimate", "se"]] for one in (table, spoilt)
     )
     assert found.to_numpy() == approx(clean.to_numpy())
+
+
+def test_a_wider_window_does_not_change_the_kind_of_a_narrower_one_s_covariate():
+    table = drifting()
+    spoilt = table.assign(sex=table.sex.mask(table.score > 2.9, 2))
+    first, second = (MODELS[0].fit(one, seed=1) for one in (table, spoilt))
+    assert_mean(second, "difference[sex, 1]", first.draws("difference[sex, 1]").mean(), errors=6)
+    assert_mean(second, "balanced[sex, 1]", first.draws("balanced[sex, 1]").mean(), errors=6)
+
+
+def test_a_second_beyond_a_month_is_outside():
+    seconds = 1_700_000_000 + np.array([-1, 0, 2_592_000, 2_592_001])
+    near = js.window({"time": seconds}, "time", 1_700_000_000, 2_592_000, treated="above")
+    assert near["time"].tolist() == seconds[:3].tolist()

@@ -36,7 +36,11 @@ class TracedTable(Table):
         return self._values(name, where)
 
     def decimals(self, name: str) -> Any:
-        return self.numbers(name)
+        values = self.numbers(name)
+        if self._column(name).dtype != jnp.float32:
+            return values
+        shift = 10 ** (6 - jnp.floor(jnp.log10(jnp.abs(values) + 1e-30)))  # to seven digits
+        return jnp.round(values * shift) / shift
 
     def only(self, rows: Any) -> "TracedTable":
         columns = {**self._columns, PRESENT: self._needed(rows)}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxstrat.data.checks import WHICH, Refuse
+from jaxstrat.data.checks import Refuse
 from jaxstrat.data.sample import Sample, Schema
 from jaxstrat.discontinuity.windows import Windows
 from jaxstrat.engine.driver import Program
@@ -96,21 +96,16 @@ class _Plan:
         return Data(Sums(count, mean, squares, is_binary[:, 0]), scale[:, 0], prior)
 
     def _numeric(self, name: str, values: Any, sides: Any, refuse: Refuse) -> tuple[Any, ...]:
-        """A column with at most two values in the widest window is binary."""
-        xp, inside = values.__array_namespace__(), sides.sum(1, keepdims=True) > 0
-        low, high = (
-            pick(xp.where(inside, values, x), -1)
-            for pick, x in ((xp.min, xp.inf), (xp.max, -xp.inf))
-        )
-        is_binary = xp.all(~inside[-1] | (values == low[-1]) | (values == high[-1]))
-        refuse(
-            ((low == high) & (~is_binary | (low[-1] == high[-1])))[:, 0],
-            f"{name!r} is constant within the bandwidths {WHICH}. Leave it out, or those windows.",
-            self.settings.labels,
-        )
-        size, centre, spread = _moments(values, sides.sum(1, keepdims=True))
-        centre = xp.where(is_binary, low[-1], centre)
-        scale = xp.where(is_binary, high[-1] - low[-1], xp.sqrt(spread / size))
+        """In a window where a column has at most two values, it is binary."""
+        xp, weight = values.__array_namespace__(), sides.sum(1, keepdims=True)
+        low = xp.where(weight > 0, values, xp.inf).min(-1)
+        high = xp.where(weight > 0, values, -xp.inf).max(-1)
+        refuse(low[-1, 0] == high[-1, 0], f"{name!r} is constant in every window. Leave it out.")
+        at_an_end = (values == low[..., None]) | (values == high[..., None])
+        is_binary = xp.all((weight == 0) | at_an_end, -1)
+        size, centre, spread = _moments(values, weight)
+        centre = xp.where(is_binary, low, centre)
+        scale = xp.where(is_binary, high - low + (high == low), xp.sqrt(spread / size))
         standard = (values - centre[..., None]) / scale[..., None]
         return *_moments(standard, sides), is_binary, xp.where(is_binary, 1, scale)
 

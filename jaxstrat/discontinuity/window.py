@@ -18,7 +18,7 @@ def check_window(cutoff: Any, bandwidth: Any) -> None:
 
 def is_inside(score: Any, cutoff: float, bandwidth: float) -> Any:
     """The edges belong to the window, however a decimal such as 16.1 has been rounded."""
-    return abs(score - cutoff) <= bandwidth * (1 + 1e-6) + 1e-14 * abs(cutoff)
+    return abs(score - cutoff) <= bandwidth + 1e-13 * (abs(cutoff) + bandwidth)
 
 
 def window(
