@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections import OrderedDict
 from pathlib import Path
 
 import jax
@@ -16,7 +17,7 @@ from pytest import approx
 
 import jaxstrat as js
 from jaxstrat.data.table import Table
-from jaxstrat.engine import cache, driver, progress, sizing
+from jaxstrat.engine import cache, compiler, driver, progress, sizing
 from synthetic import count_model, everything, lowered, trial, usual_model
 
 
@@ -194,3 +195,10 @@ def test_a_plan_builds_and_checks_its_arrays_inside_jit():
     for found, wanted in zip(jax.tree.leaves(data), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-6)
     assert build(sample.columns | {"age": -sample.columns["age"]}, sample.weight)[1]
+
+
+def test_older_code_makes_way_when_memory_maps_run_short(monkeypatch):
+    monkeypatch.setattr(compiler, "_compiled", OrderedDict.fromkeys("abcd"))
+    monkeypatch.setattr(compiler, "_memory_maps", lambda: 60_000)
+    assert compiler.remembered("e", lambda: "code") == "code"
+    assert list(compiler._compiled) == ["c", "d", "e"]

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -26,8 +27,9 @@ _CPU_OPTIONS: dict[str, Any] = {
 }
 # LLVM's effort, where less than 2 will do. Nearly all of a stage's time is spent in `work`.
 _OPTIMISATION = {"init": 0, "advance": 1, "finish": 1}
-# Compiled stages and functions. Each takes hundreds of memory maps, and Linux allows 65,530.
-_REMEMBERED = 48
+# Compiled stages and functions. Each takes hundreds of memory maps, or for a large model thousands,
+# and XLA aborts the process at Linux's limit of 65,530.
+_REMEMBERED, _CROWDED = 48, 40_000
 
 _lock = threading.Lock()
 _compiled: OrderedDict[Hashable, Any] = OrderedDict()
@@ -139,11 +141,19 @@ def remembered(identity: Any, build: Callable[[], Any]) -> Any:
     """Code that has been compiled lately is not traced again."""
     with _lock:
         if identity not in _compiled:
+            if _memory_maps() > _CROWDED:
+                for old in list(_compiled)[: len(_compiled) // 2]:
+                    del _compiled[old]
             _compiled[identity] = build()
         _compiled.move_to_end(identity)
         if len(_compiled) > _REMEMBERED:
             _compiled.popitem(last=False)
         return _compiled[identity]
+
+
+def _memory_maps() -> int:
+    listing = Path("/proc/self/maps")
+    return listing.read_bytes().count(b"\n") if listing.exists() else 0
 
 
 def _compile_stage(
