@@ -198,7 +198,7 @@ def test_a_plan_builds_and_checks_its_arrays_inside_jit():
 
 
 def test_older_code_makes_way_when_memory_maps_run_short(monkeypatch):
-    monkeypatch.setattr(compiler, "_compiled", OrderedDict.fromkeys("abcd"))
+    monkeypatch.setattr(compiler, "_compiled", OrderedDict.fromkeys(range(20)))
     monkeypatch.setattr(compiler, "_memory_maps", lambda: 60_000)
     assert compiler.remembered("e", lambda: "code") == "code"
-    assert list(compiler._compiled) == ["c", "d", "e"]
+    assert list(compiler._compiled) == [*range(8, 20), "e"]

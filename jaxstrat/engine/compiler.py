@@ -29,7 +29,7 @@ _CPU_OPTIONS: dict[str, Any] = {
 _OPTIMISATION = {"init": 0, "advance": 1, "finish": 1}
 # Compiled stages and functions. Each takes hundreds of memory maps, or for a large model thousands,
 # and XLA aborts the process at Linux's limit of 65,530.
-_REMEMBERED, _CROWDED = 48, 40_000
+_REMEMBERED, _IN_USE, _CROWDED = 48, 12, 40_000
 
 _lock = threading.Lock()
 _compiled: OrderedDict[Hashable, Any] = OrderedDict()
@@ -142,7 +142,7 @@ def remembered(identity: Any, build: Callable[[], Any]) -> Any:
     with _lock:
         if identity not in _compiled:
             if _memory_maps() > _CROWDED:
-                for old in list(_compiled)[: len(_compiled) // 2]:
+                for old in list(_compiled)[:-_IN_USE]:
                     del _compiled[old]
             _compiled[identity] = build()
         _compiled.move_to_end(identity)
